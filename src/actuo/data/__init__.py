@@ -1,0 +1,1 @@
+"""Datasets: one reader per format behind one interface, and what training needs of them."""

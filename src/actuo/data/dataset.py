@@ -1,0 +1,109 @@
+"""What every reader returns: episodes made of a table of columns and a frame source per camera."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from actuo.errors import ActuoError, choices_hint
+
+# Readers put per-frame text under these keys, whatever the source calls it.
+PROMPT = "prompt"
+SUBTASK = "subtask"
+
+
+class FrameSource(ABC):
+    """One camera's frames in one episode."""
+
+    location: str  # Names the file, for messages.
+
+    @abstractmethod
+    def read(self, start: int, stop: int) -> Iterator[np.ndarray]:
+        """Yields exactly frames start to stop - 1 as uint8 [H, W, 3], or raises ActuoError. Thread-safe."""
+
+
+class Episode:
+    def __init__(
+        self,
+        index: int,
+        length: int,
+        load_columns: Callable[[], Mapping[str, np.ndarray]],
+        cameras: Mapping[str, FrameSource],
+        split: str = "train",
+    ) -> None:
+        self.index = index  # The source's own number for the episode.
+        self.cameras = cameras  # Only those that have frames in this episode.
+        self.split = split  # Anything but "train" is never trained on.
+        self._length = length
+        self._load_columns = load_columns
+
+    def __len__(self) -> int:
+        return self._length
+
+    @cached_property
+    def columns(self) -> Mapping[str, np.ndarray]:
+        """Everything but the images, [frames, ...] each, under the source's keys. Text has dtype object."""
+        columns = self._load_columns()
+        for key, values in columns.items():
+            if len(values) != len(self):
+                raise ActuoError(f"Episode {self.index} has {len(self)} frames but {len(values)} of {key!r}.")
+        return columns
+
+    def vectors(self, key: str) -> np.ndarray:
+        """A numeric column as float32 [frames, width]."""
+        if key not in self.columns:
+            raise ActuoError(f"Episode {self.index} has no {key!r}. {choices_hint(key, self.columns)}")
+        values = self.columns[key]
+        if values.dtype.kind not in "biuf":
+            raise ActuoError(f"{key!r} in episode {self.index} does not hold rows of numbers.")
+        return values.reshape(len(self), -1).astype(np.float32, copy=False)
+
+    @property
+    def prompts(self) -> Sequence[str]:
+        """Each frame's instruction; empty where there is none."""
+        return self.columns[PROMPT].tolist() if PROMPT in self.columns else [""] * len(self)
+
+    def frame(self, index: int) -> dict[str, np.ndarray]:
+        """One frame under the source's own keys, plus `prompt`. Images are uint8 [H, W, 3]."""
+        if not -len(self) <= index < len(self):
+            raise ActuoError(f"Episode {self.index} has {len(self)} frames, so there is no frame {index}.")
+        index %= len(self)
+        values = {key: column[index : index + 1].copy()[0] for key, column in self.columns.items()}
+        for key, source in self.cameras.items():
+            [values[key]] = source.read(index, index + 1)
+        return values
+
+    def fingerprint(self, keys: Sequence[str]) -> str:
+        """Identifies the episode by the numbers under `keys`, in whatever file or format it is stored."""
+        digest = hashlib.blake2b(digest_size=8)
+        for key in keys:
+            digest.update(self.vectors(key).tobytes())
+        return digest.hexdigest()
+
+
+@dataclass(frozen=True)
+class Dataset:
+    path: Path
+    format: str
+    episodes: Sequence[Episode]  # At least one.
+    fps: float | None = None
+    robot: str | None = None
+    dimension_names: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # By key, where declared.
+    missing_cameras: tuple[str, ...] = ()  # Declared by the source, but without any file.
+
+    def __post_init__(self) -> None:
+        if not self.episodes:
+            raise ActuoError(f"{self.path} holds no episodes.")
+
+    @cached_property
+    def cameras(self) -> tuple[str, ...]:
+        """The keys of the cameras that have frames in at least one episode."""
+        return tuple(dict.fromkeys(key for episode in self.episodes for key in episode.cameras))
+
+    @property
+    def frames(self) -> int:
+        return sum(len(episode) for episode in self.episodes)

@@ -1,0 +1,207 @@
+"""A frozen description of one robot, shared by data, codec, environments and server."""
+
+import tomllib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from actuo import rotations
+from actuo.errors import ActuoError
+from actuo.rotations import RotationForm
+from actuo.schema import from_plain
+
+Kind = Literal["value", "position", "angle", "rotation", "gripper"]
+Mode = Literal["absolute", "delta", "velocity"]
+
+# Each convertible unit: its quantity, and its size in that quantity's SI unit.
+UNITS = {
+    "m": ("length", 1.0),
+    "cm": ("length", 0.01),
+    "mm": ("length", 0.001),
+    "rad": ("angle", 1.0),
+    "deg": ("angle", np.pi / 180),
+}
+MAX_FILE_BYTES = 1 << 20
+MAX_PART_SIZE = 4096
+_BUILT_IN = Path(__file__).parent / "embodiments"
+
+
+@dataclass(frozen=True)
+class Camera:
+    key: str
+    name: str = ""  # Pairs a policy's camera with a robot's. Defaults to the key.
+    optional: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "name", self.name or self.key)
+
+
+@dataclass(frozen=True)
+class Part:
+    """Adjacent columns of one key that mean one thing, such as a position or the arm's joints."""
+
+    key: str
+    name: str = ""  # Pairs a policy's part with a robot's. Defaults to the key.
+    start: int = 0  # The first column within the key.
+    size: int = 0  # Defaults to the number of `dimensions`, or the width of the rotation form.
+    dimensions: tuple[str, ...] = ()
+    kind: Kind = "value"  # An `angle` wraps around; a joint with end stops is a `value`.
+    unit: str | None = None
+    mode: Mode = "absolute"
+    rotation: RotationForm | None = None
+    frame: Literal["base", "tool"] = "base"  # The frame of a delta or a velocity.
+    open: float | None = None  # A gripper's value when open, and when closed.
+    closed: float | None = None
+    relative_to: str | None = None  # The state part that this action is learned as an offset from.
+
+    def __post_init__(self) -> None:
+        name = self.name or self.key
+        size = self.size or len(self.dimensions) or (rotations.WIDTHS[self.rotation] if self.rotation else 0)
+        if not 0 < size <= MAX_PART_SIZE or self.start < 0:
+            raise ActuoError(
+                f"Part {name!r} needs `dimensions` or a `size` from 1 to {MAX_PART_SIZE}, and `start` ≥ 0."
+            )
+        numbered = (name,) if size == 1 else tuple(f"{name}_{i}" for i in range(size))
+        for attribute, value in (("name", name), ("size", size), ("dimensions", self.dimensions or numbered)):
+            object.__setattr__(self, attribute, value)
+        if problem := self._problem():
+            raise ActuoError(f"Part {name!r} {problem}.")
+
+    def _problem(self) -> str | None:
+        if len(self.dimensions) != self.size:
+            return f"has size {self.size} but names {len(self.dimensions)} dimensions"
+        if (self.kind == "rotation") != (self.rotation is not None):
+            return 'needs kind = "rotation" and a `rotation` form together, or neither'
+        if self.rotation and self.size != rotations.WIDTHS[self.rotation]:
+            return f"has size {self.size}, but {self.rotation} takes {rotations.WIDTHS[self.rotation]}"
+        if self.rotation and self.mode == "velocity":
+            return 'is an angular velocity, which is a plain vector: use kind = "value"'
+        if self.kind in ("angle", "rotation") and self.unit not in (None, "rad", "deg"):
+            return f'has unit {self.unit!r}; angles are in "rad" or "deg"'
+        if self.rotation and self.size != 3 and self.unit:
+            return f"is {self.rotation}, which has no unit"
+        if self.kind == "gripper" and (self.open is None or self.closed is None or self.open == self.closed):
+            return "is a gripper, so it needs different `open` and `closed` values"
+        if self.kind != "gripper" and (self.open is not None or self.closed is not None):
+            return 'has `open` or `closed`, so it needs kind = "gripper"'
+        return None
+
+    @property
+    def columns(self) -> slice:
+        return slice(self.start, self.start + self.size)
+
+    @property
+    def to_si(self) -> float:
+        """The factor that gives metres or radians; 1 for any other unit."""
+        return UNITS[self.unit][1] if self.unit in UNITS else 1.0
+
+    def to_matrix(self, values: np.ndarray) -> np.ndarray:
+        """A rotation part's values [..., size] as matrices [..., 3, 3]."""
+        assert self.rotation is not None
+        return rotations.to_matrix(values * self.to_si, self.rotation)
+
+    def from_matrix(self, matrix: np.ndarray) -> np.ndarray:
+        assert self.rotation is not None
+        return rotations.from_matrix(matrix, self.rotation) / self.to_si
+
+
+@dataclass(frozen=True)
+class Embodiment:
+    name: str
+    action: tuple[Part, ...]
+    state: tuple[Part, ...] = ()
+    cameras: tuple[Camera, ...] = ()
+    fps: float | None = None
+    history: int = 1  # Frames that a compact policy sees: 2 where one frame hides how things move.
+    widths: dict[str, int] = field(default_factory=dict)  # Each key's whole width, filled in from the data.
+
+    def __post_init__(self) -> None:
+        if not self.action or not (self.state or self.cameras):
+            raise ActuoError(f"Embodiment {self.name!r} needs an [[action]], and a [[state]] or [[cameras]].")
+        if (self.fps is not None and self.fps <= 0) or self.history < 1:
+            raise ActuoError(f"Embodiment {self.name!r} needs a positive `fps` and `history`.")
+        for group in (self.action, self.state, self.cameras):
+            names = [item.name for item in group]
+            if repeated := [name for name in names if names.count(name) > 1]:
+                raise ActuoError(f"Two entries are called {repeated[0]!r}: give each its own `name`.")
+        _check_column_order(self.action)
+        _check_column_order(self.state)
+        for part in self.state:
+            if part.relative_to:
+                raise ActuoError(f"State part {part.name!r} has `relative_to`, which is for actions only.")
+        for part in self.action:
+            self.anchor(part)
+
+    def anchor(self, action: Part) -> Part | None:
+        """The state part that `action` is relative to, if any."""
+        if action.relative_to is None:
+            return None
+        anchor = next((part for part in self.state if part.name == action.relative_to), None)
+        prefix = f"Action {action.name!r} is relative to {action.relative_to!r}"
+        if anchor is None:
+            raise ActuoError(f"{prefix}, which is not a state part ({[part.name for part in self.state]}).")
+        if action.mode != "absolute" or anchor.mode != "absolute":
+            raise ActuoError(f'{prefix}, so both need mode = "absolute": a delta is relative already.')
+        shared = ("kind",) if action.rotation else ("kind", "size", "unit", "open", "closed")
+        for entry in shared:
+            if getattr(action, entry) != getattr(anchor, entry):
+                raise ActuoError(f"{prefix}, so both need the same `{entry}`.")
+        return anchor
+
+    @property
+    def action_names(self) -> list[str]:
+        return [name for part in self.action for name in part.dimensions]
+
+    @property
+    def control_mode(self) -> str:
+        """The space and mode of the first action that is no gripper, such as `joint-velocity`."""
+        lead = next((part for part in self.action if part.kind != "gripper"), self.action[0])
+        return f"{'cartesian' if lead.kind in ('position', 'rotation') else 'joint'}-{lead.mode}"
+
+
+def join_parts(parts: tuple[Part, ...], values: Mapping[str, np.ndarray]) -> np.ndarray:
+    """Each part's columns of `values[key]` [..., width], side by side: [..., total size]."""
+    return np.concatenate([values[part.key][..., part.columns] for part in parts], axis=-1)
+
+
+def split_parts(parts: tuple[Part, ...], joined: np.ndarray) -> Iterator[tuple[Part, np.ndarray]]:
+    """Each part with its share [..., size] of a joined vector."""
+    start = 0
+    for part in parts:
+        yield part, joined[..., start : start + part.size]
+        start += part.size
+
+
+def built_in_names() -> list[str]:
+    return sorted(path.stem for path in _BUILT_IN.glob("*.toml"))
+
+
+def load_embodiment(source: str | Path) -> Embodiment:
+    """A built-in embodiment by name, or a TOML file."""
+    path = _BUILT_IN / f"{source}.toml" if source in built_in_names() else Path(source).expanduser()
+    if not path.is_file():
+        raise ActuoError(f"{str(source)!r} is neither a file nor one of {', '.join(built_in_names())}.")
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise ActuoError(f"{path} is too large for an embodiment: the limit is {MAX_FILE_BYTES >> 20} MiB.")
+    try:
+        entries = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return from_plain(Embodiment, {"name": path.stem, **entries}, "embodiment")
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise ActuoError(f"{path} is not valid UTF-8 TOML: {error}") from error
+    except ActuoError as error:
+        raise ActuoError(f"{path}: {error}") from error
+
+
+def _check_column_order(parts: tuple[Part, ...]) -> None:
+    """A joined vector follows the parts' order, so any other order would permute the source's columns."""
+    ends: dict[str, int] = {}
+    for part in parts:
+        if part.start < ends.get(part.key, 0):
+            raise ActuoError(
+                f"Part {part.name!r} starts at column {part.start} of {part.key!r}, before the end of the "
+                f"part above it. List parts in column order, here with `start = {ends[part.key]}` or later."
+            )
+        ends[part.key] = part.columns.stop
