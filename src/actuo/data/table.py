@@ -34,7 +34,7 @@ class Table:
         return np.searchsorted(self.ends, rows, side="right")
 
     def past(self, rows: np.ndarray, history: int) -> np.ndarray:
-        """[rows, history]: the rows up to each, oldest first. An episode's first row stands for earlier ones."""
+        """[rows, history]: the rows up to each, oldest first, held at the episode's first."""
         return np.maximum(rows[:, None] + np.arange(1 - history, 1), self.starts[self.episode_of(rows), None])
 
     def future(self, rows: np.ndarray, horizon: int) -> tuple[np.ndarray, np.ndarray]:

@@ -1,0 +1,3 @@
+from actuo.cli import main
+
+main()
