@@ -1,7 +1,8 @@
 PYTHON ?= python3
+PEER_PYTHON ?= python3.12
 BIN := .venv/bin
 
-.PHONY: demo test
+.PHONY: demo peers test
 
 demo: .venv/has-all
 	$(BIN)/actuo demo
@@ -12,6 +13,18 @@ test: .venv/has-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# LeRobot needs Python 3.12 and other versions of torch and av, so it gets an environment of its own.
+peers: .venv/has-dev .venv-peers/ready
+	$(BIN)/pytest tests/peers
+
+# PYENV_VERSION lets pyenv find a 3.12 that is installed but not selected.
+.venv-peers/ready: tests/peers/requirements.txt
+	test -x .venv-peers/bin/pip || PYENV_VERSION=3.12 $(PEER_PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install --quiet --requirement $<
+	@.venv-peers/bin/python -c "import torchcodec.decoders" 2>/dev/null || { echo "LeRobot's video reader \
+	does not load. It needs FFmpeg's libraries: install ffmpeg, then run make peers again."; exit 1; }
+	touch $@
 
 # `.venv/has-EXTRA` marks that the package is installed with that extra.
 .venv/has-%: pyproject.toml constraints.txt

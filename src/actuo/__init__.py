@@ -7,12 +7,17 @@ from actuo.errors import ActuoError
 
 if TYPE_CHECKING:
     from actuo.data.formats import open_dataset
+    from actuo.data.recording.recorder import Recorder
     from actuo.loading import load_policy
 
-__all__ = ["ActuoError", "load_policy", "open_dataset"]
+__all__ = ["ActuoError", "Recorder", "load_policy", "open_dataset"]
 
 # Imported on first use, so that `import actuo` is instant and needs none of the extras.
-_HOMES = {"load_policy": "actuo.loading", "open_dataset": "actuo.data.formats"}
+_HOMES = {
+    "Recorder": "actuo.data.recording.recorder",
+    "load_policy": "actuo.loading",
+    "open_dataset": "actuo.data.formats",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,0 +1,30 @@
+from dataclasses import dataclass
+from pathlib import Path
+
+from tyro.conf import FlagCreatePairsOff, Positional
+
+
+@dataclass(frozen=True)
+class Convert:
+    """Copies demonstrations in any readable format to a LeRobot v3.0 dataset."""
+
+    data: Positional[str]
+    """A dataset's path or Hugging Face id. It is only read."""
+    out: Path
+    """A new or empty folder."""
+    embodiment: str | None = None
+    """A built-in name or a TOML file that says which columns are the state and the action."""
+    fps: float | None = None
+    """Frames per second, for a source that does not state them."""
+    lossless: FlagCreatePairsOff[bool] = False
+    """Keep every pixel exactly, in larger files."""
+
+    def run(self) -> None:
+        from actuo.data.convert import convert
+        from actuo.data.formats import open_dataset
+        from actuo.embodiment import load_embodiment
+
+        embodiment = load_embodiment(self.embodiment) if self.embodiment else None
+        source = open_dataset(self.data)
+        convert(source, self.out, embodiment, fps=self.fps, lossless=self.lossless, show_progress=True)
+        print(f"Wrote {len(source.episodes)} episodes to {self.out}.")
