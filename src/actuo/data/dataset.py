@@ -15,6 +15,8 @@ from actuo.errors import ActuoError, choices_hint
 PROMPT = "prompt"
 SUBTASK = "subtask"
 
+MAX_EPISODE_FRAMES = 10_000_000
+
 
 class FrameSource(ABC):
     """One camera's frames in one episode."""
@@ -24,6 +26,23 @@ class FrameSource(ABC):
     @abstractmethod
     def read(self, start: int, stop: int) -> Iterator[np.ndarray]:
         """Yields exactly frames start to stop - 1 as uint8 [H, W, 3], or raises ActuoError. Thread-safe."""
+
+    @abstractmethod
+    def content_key(self) -> str:
+        """Hex digits that change whenever the frames would, and survive a copy or a move. Decodes nothing."""
+
+    def check_range(self, start: int, stop: int, length: int) -> None:
+        """Frames past an episode's end belong to the next episode in many formats."""
+        if not 0 <= start <= stop <= length:
+            raise ActuoError(f"{self.location} has {length} frames here, so not {start} to {stop - 1}.")
+
+
+class Columns(dict[str, np.ndarray]):
+    """An episode's columns, and why others were left out: a fault in an unused column blocks nothing."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.left_out: dict[str, str] = {}  # By key, the message for whoever asks for it.
 
 
 class Episode:
@@ -35,6 +54,8 @@ class Episode:
         cameras: Mapping[str, FrameSource],
         split: str = "train",
     ) -> None:
+        if length > MAX_EPISODE_FRAMES:
+            raise ActuoError(f"Episode {index} has {length:,} frames; the limit is {MAX_EPISODE_FRAMES:,}.")
         self.index = index  # The source's own number for the episode.
         self.cameras = cameras  # Only those that have frames in this episode.
         self.split = split  # Anything but "train" is never trained on.
@@ -53,8 +74,15 @@ class Episode:
                 raise ActuoError(f"Episode {self.index} has {len(self)} frames but {len(values)} of {key!r}.")
         return columns
 
+    @property
+    def left_out(self) -> Mapping[str, str]:
+        """The keys that are stored but unusable in this episode, each with the reason."""
+        return self.columns.left_out if isinstance(self.columns, Columns) else {}
+
     def vectors(self, key: str) -> np.ndarray:
         """A numeric column as float32 [frames, width]."""
+        if key in self.left_out:
+            raise ActuoError(f"Episode {self.index}, field {key!r}: {self.left_out[key]}")
         if key not in self.columns:
             raise ActuoError(f"Episode {self.index} has no {key!r}. {choices_hint(key, self.columns)}")
         values = self.columns[key]
@@ -94,6 +122,8 @@ class Dataset:
     robot: str | None = None
     dimension_names: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # By key, where declared.
     missing_cameras: tuple[str, ...] = ()  # Declared by the source, but without any file.
+    privileged: tuple[str, ...] = ()  # Keys that the format reserves for what only a simulator knows.
+    name: str = ""  # Of the folder, file or Hugging Face repository.
 
     def __post_init__(self) -> None:
         if not self.episodes:

@@ -1,57 +1,95 @@
-"""LeRobot v2 datasets: one parquet file per episode, and one video per episode and camera."""
+"""LeRobot v2.0 and v2.1 (files per episode) and v3.0 (episodes share files)."""
 
-import json
-from functools import partial
+import logging
+from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
-
-from actuo.data.dataset import PROMPT, Dataset, Episode
-from actuo.data.video import VideoFrames
+from actuo.data.dataset import Dataset, Episode, FrameSource
+from actuo.data.formats import lerobot_meta, parquet
+from actuo.data.formats.lerobot_files import Files
+from actuo.data.formats.lerobot_meta import Listed
+from actuo.data.formats.lerobot_tables import Tables, holds_images
+from actuo.data.formats.metadata import entry, rate, read_json
+from actuo.data.stored import once
+from actuo.data.video import VideoFile
 from actuo.errors import ActuoError
+
+_log = logging.getLogger(__name__)
 
 
 def read_lerobot(root: Path) -> Dataset:
-    info = json.loads((root / "meta" / "info.json").read_text(encoding="utf-8-sig"))
-    if not info["codebase_version"].startswith("v2"):
-        raise ActuoError(f"{root} is LeRobot {info['codebase_version']}; v2.0 and v2.1 can be read.")
-    tasks = {row["task_index"]: row["task"] for row in _json_lines(root / "meta" / "tasks.jsonl")}
-    declared = [key for key, feature in info["features"].items() if feature["dtype"] == "video"]
+    info = read_json(root / "meta" / "info.json")
+    version = _version(root, info)
+    features = entry(info, "features", dict) or {}
+    fps = rate(info.get("fps"))
+    if fps is None and info.get("fps") is not None:
+        raise ActuoError(f"`fps` in {root / 'meta' / 'info.json'} must be a positive number.")
+    listed = lerobot_meta.read_episode_list(root)
+    files = Files(root, info, version.startswith("v3"), listed)
+    listed = listed or [Listed(index, None, {}) for index in sorted(files.stored_episodes())]
+
+    visual = [key for key, feature in features.items() if entry(feature, "dtype", str) in ("image", "video")]
+    colour = [key for key in visual if not _is_depth(features[key])]
+    embedded = _embedded_cameras(files, visual, colour)
+    subtasks = once(partial(lerobot_meta.read_texts, root, "subtask"))
+    tables = Tables(files, frozenset(visual), lerobot_meta.read_texts(root, "task"), subtasks, fps)
+    splits = lerobot_meta.read_splits(info)
+    video_file = cache(VideoFile)
+
     episodes = []
-    for row in _json_lines(root / "meta" / "episodes.jsonl"):
-        index = row["episode_index"]
-        place = {"episode_index": index, "episode_chunk": index // info["chunks_size"]}
-        videos = {key: root / info["video_path"].format(video_key=key, **place) for key in declared}
-        cameras = {key: VideoFrames(path) for key, path in videos.items() if path.is_file()}
-        table = root / info["data_path"].format(**place)
-        episodes.append(Episode(index, row["length"], partial(_read_columns, table, tasks), cameras))
-    names = {key: feature.get("names") for key, feature in info["features"].items()}
+    for episode in listed:
+        length = len(files.rows(episode)[1]) if episode.length is None else episode.length
+        if length == 0:
+            _log.warning("Episode %d of %s has no frames, and is left out.", episode.index, root)
+            continue
+        episode = replace(episode, length=length)
+        cameras: dict[str, FrameSource] = {}
+        for key in dict.fromkeys(colour + embedded):
+            if key in embedded:
+                cameras[key] = tables.images(episode, key, length)
+            elif path := files.video(episode, key):
+                times = partial(tables.row_times, episode)
+                cameras[key] = video_file(path).clip(length, episode.span(key, fps), times)
+        split = next((name for name, indices in splits if episode.index in indices), "train")
+        episodes.append(Episode(episode.index, length, partial(tables.columns, episode), cameras, split))
+
+    names = {k: lerobot_meta.dimension_names(entry(features[k], "names", object)) for k in features}
+    robot = entry(info, "robot_type", str)
     return Dataset(
         root,
-        f"lerobot-{info['codebase_version']}",
+        f"lerobot-{version}",
         episodes,
-        fps=float(info["fps"]),
-        robot=info.get("robot_type"),
-        dimension_names={key: tuple(value) for key, value in names.items() if isinstance(value, list)},
-        missing_cameras=tuple(key for key in declared if not any(key in e.cameras for e in episodes)),
+        fps=fps,
+        robot=None if robot in ("", "unknown") else robot,
+        dimension_names={key: value for key, value in names.items() if value and key not in visual},
+        missing_cameras=tuple(key for key in colour if not any(key in e.cameras for e in episodes)),
+        privileged=tuple(key for key in features if key.startswith("observation.environment_state")),
     )
 
 
-def _json_lines(path: Path) -> list[dict[str, Any]]:
-    return [json.loads(line) for line in path.read_text(encoding="utf-8-sig").split("\n") if line.strip()]
+def _version(root: Path, info: dict[str, Any]) -> str:
+    by_layout = "v3.0" if (root / "meta" / "episodes").is_dir() else "v2.1"
+    version = "v" + str(info.get("codebase_version") or by_layout).strip().lower().removeprefix("v")
+    if version.partition(".")[0] not in ("v2", "v3"):
+        raise ActuoError(
+            f"{root} is LeRobot {version:.40}. Actuo reads v2.0, v2.1 and v3.0: convert it with LeRobot."
+        )
+    return version
 
 
-def _read_columns(path: Path, tasks: dict[int, str]) -> dict[str, np.ndarray]:
-    table = pq.read_table(path)
-    columns = {key: _to_numpy(table[key].combine_chunks()) for key in table.column_names}
-    columns[PROMPT] = np.array([tasks[index] for index in columns["task_index"]], dtype=object)
-    return columns
+def _is_depth(feature: dict[str, Any]) -> bool:
+    details = entry(feature, "info", dict) or entry(feature, "video_info", dict) or {}
+    return bool(details.get("video.is_depth_map") or details.get("is_depth_map"))
 
 
-def _to_numpy(column: pa.Array) -> np.ndarray:
-    if pa.types.is_list(column.type) or pa.types.is_fixed_size_list(column.type):
-        return _to_numpy(column.flatten()).reshape(len(column), -1)
-    return column.to_numpy(zero_copy_only=False)
+def _embedded_cameras(files: Files, visual: list[str], colour: list[str]) -> list[str]:
+    """The cameras inside the tables. What is stored counts: `image` and `video` are often misdeclared."""
+    table = files.any_table()
+    try:
+        fields = parquet.layout(table)[0] if table else ()
+    except ActuoError:  # A damaged table is named when its episode is read, and can be left out.
+        return [key for key in colour if not (files.root / "videos").is_dir()]
+    depth = set(visual) - set(colour)
+    return [f.name for f in fields if holds_images(f, f.name in colour) and f.name not in depth]
