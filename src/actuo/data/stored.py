@@ -1,4 +1,4 @@
-"""What every reader needs of a dataset's files: their identity, their content's hash, errors that name them."""
+"""What every reader needs of a file: its identity, the hash of its content, and errors that name it."""
 
 import hashlib
 import os
@@ -57,7 +57,8 @@ def check_array_size(size: int, location: object) -> None:
 
 def once(compute: Callable[[], T]) -> Callable[[], T]:
     """Like `functools.cache`, but threads that ask together wait for one result."""
-    lock, results = threading.Lock(), []
+    lock = threading.Lock()
+    results: list[T] = []
 
     def result() -> T:
         with lock:
