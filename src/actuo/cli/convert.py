@@ -1,20 +1,21 @@
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
-from tyro.conf import FlagCreatePairsOff, Positional
+from tyro.conf import FlagCreatePairsOff, Positional, arg
 
 
 @dataclass(frozen=True)
 class Convert:
     """Copies demonstrations in any readable format to a LeRobot v3.0 dataset."""
 
-    data: Positional[str]
+    data: Annotated[Positional[str], arg(metavar="DATA")]
     """A dataset's path or Hugging Face id. It is only read."""
-    out: Path
+    out: Annotated[Path, arg(metavar="DIR")]
     """A new or empty folder."""
-    embodiment: str | None = None
+    embodiment: Annotated[str | None, arg(metavar="NAME|FILE")] = None
     """A built-in name or a TOML file that says which columns are the state and the action."""
-    fps: float | None = None
+    fps: Annotated[float | None, arg(metavar="HZ")] = None
     """Frames per second, for a source that does not state them."""
     lossless: FlagCreatePairsOff[bool] = False
     """Keep every pixel exactly, in larger files."""

@@ -10,7 +10,14 @@ from typing import Any
 
 from actuo.data.dataset import PROMPT, SUBTASK, Dataset, Episode
 from actuo.data.describe import describe
-from actuo.data.recording.journal import WORKSPACE, Journal, contents, has_unfinished_commit, writing_to
+from actuo.data.recording.journal import (
+    WORKSPACE,
+    Journal,
+    WriteFailure,
+    contents,
+    has_unfinished_commit,
+    writing_to,
+)
 from actuo.data.recording.keys import KeyMap, map_keys
 from actuo.data.recording.recorder import Recorder, checked_fps
 from actuo.data.recording.survey import Survey, read_columns
@@ -57,7 +64,7 @@ def convert(
                 progress("Converting", source.frames, show=show_progress) as advance,
             ):
                 for episode in _grouped_by_split(source):
-                    _copy_episode(episode, recorder, survey, keys)
+                    _copy_episode(episode, recorder, survey, keys, out)
                     advance(len(episode))
             # `meta` goes last, since that is what makes a folder a dataset.
             folders = sorted((path for path in draft.iterdir() if path.name != WORKSPACE), key=_is_meta)
@@ -66,18 +73,17 @@ def convert(
             journal.recover()
 
 
-def _copy_episode(episode: Episode, recorder: Recorder, survey: Survey, keys: KeyMap) -> None:
+def _copy_episode(episode: Episode, recorder: Recorder, survey: Survey, keys: KeyMap, out: Path) -> None:
     try:
         for frame in _frames(episode, survey, keys):
             recorder.add(frame)
         recorder.save_episode(episode.split)
-    except BaseException as error:
+    except WriteFailure as failure:  # Its advice is for a program that goes on recording.
+        raise WriteFailure(out, failure.reason, "Nothing was converted.") from failure
+    except ActuoError as error:
+        raise ActuoError(f"Nothing was converted, because of episode {episode.index}. {error}") from error
+    finally:
         recorder.discard_episode()
-        if not isinstance(error, ActuoError):
-            raise
-        # The recorder's advice on a failed write is for a program that can go on.
-        cause = error.__cause__ if isinstance(error.__cause__, ActuoError) else error
-        raise ActuoError(f"Nothing was converted, because of episode {episode.index}. {cause}") from error
 
 
 def _frames(episode: Episode, survey: Survey, keys: KeyMap) -> Iterator[dict[str, Any]]:

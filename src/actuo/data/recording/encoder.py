@@ -11,8 +11,10 @@ import av
 import numpy as np
 
 KEYFRAME_INTERVAL = 4  # A random read decodes at most this many frames.
-QUANTISER = 21  # Constant, so that the picture does not depend on the frame rate as it does under CRF.
-FULL_COLOUR_PIXELS = 256 * 256  # Up to here an object may span a few pixels, so colour is not halved.
+# Up to this size an object may span only a few pixels and bytes are cheap, so a frame keeps more detail.
+SMALL_FRAME_PIXELS = 256 * 256
+# Constant, so that the picture does not depend on the frame rate as it does under CRF. Lower is finer.
+QUANTISER, SMALL_FRAME_QUANTISER = 20, 17
 MAX_WAITING_BYTES = 32 << 20  # Per camera. Beyond it the caller waits for the encoder.
 _BATCH_BYTES = 1 << 18  # Handing over a small frame alone costs more than encoding it.
 
@@ -20,8 +22,8 @@ _BATCH_BYTES = 1 << 18  # Handing over a small frame alone costs more than encod
 def video_info(shape: tuple[int, ...], fps: float, lossless: bool) -> dict[str, Any]:
     """The settings for frames of `shape`, as the `info` of a LeRobot feature."""
     height, width, channels = shape
-    # Halved colour needs even sides.
-    full_colour = height * width <= FULL_COLOUR_PIXELS or height % 2 or width % 2
+    small = height * width <= SMALL_FRAME_PIXELS
+    full_colour = small or height % 2 or width % 2  # Halved colour needs even sides.
     return {
         "video.height": height,
         "video.width": width,
@@ -30,6 +32,7 @@ def video_info(shape: tuple[int, ...], fps: float, lossless: bool) -> dict[str, 
         "video.fps": fps,
         "video.channels": channels,
         "video.g": KEYFRAME_INTERVAL,
+        "video.qp": 0 if lossless else SMALL_FRAME_QUANTISER if small else QUANTISER,
         "has_audio": False,
         "is_depth_map": False,
     }
@@ -45,7 +48,7 @@ class VideoEncoder:
     def __init__(self, path: Path, info: dict[str, Any]) -> None:
         self.path = path
         lossless = is_lossless(info)
-        options = {"preset": "ultrafast", "g": str(info["video.g"]), "qp": str(0 if lossless else QUANTISER)}
+        options = {"preset": "ultrafast", "g": str(info["video.g"]), "qp": str(info["video.qp"])}
         rate = Fraction(info["video.fps"]).limit_denominator(10_000)
         self._container = av.open(path, "w", format="mp4")
         stream = self._container.add_stream("libx264rgb" if lossless else "libx264", rate, options)

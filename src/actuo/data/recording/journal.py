@@ -11,10 +11,15 @@ from uuid import uuid4
 from filelock import FileLock, Timeout
 
 from actuo.errors import ActuoError
-from actuo.files import write_text
 
 WORKSPACE = ".recording"
 _PLAN = f"{WORKSPACE}/drafts/plan.json"
+
+
+class WriteFailure(ActuoError):
+    def __init__(self, root: Path, reason: str, advice: str = "") -> None:
+        super().__init__(f"Cannot write to {root}: {reason}. {advice}".rstrip())
+        self.reason = reason
 
 
 class Journal:
@@ -49,7 +54,10 @@ class Journal:
             (self._root / target).parent.mkdir(parents=True, exist_ok=True)
             _sync(draft)
         plan = {target: str(draft.relative_to(self._drafts)) for target, draft in drafts.items()}
-        write_text(self._plan, json.dumps(plan))
+        listing = self.draft()
+        listing.write_text(json.dumps(plan))
+        _sync(listing)
+        listing.replace(self._plan)
         _sync(self._drafts)
         self._carry_out(plan)
 
@@ -89,12 +97,11 @@ def contents(root: Path) -> list[Path]:
 
 
 @contextmanager
-def writing_to(root: Path) -> Iterator[None]:
+def writing_to(root: Path, advice: str = "") -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        reason = os.strerror(error.errno) if error.errno else error
-        raise ActuoError(f"Cannot write to {root}: {reason}.") from error
+        raise WriteFailure(root, os.strerror(error.errno) if error.errno else str(error), advice) from error
 
 
 def _sync(path: Path) -> None:

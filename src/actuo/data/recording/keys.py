@@ -46,7 +46,7 @@ def _camera_key(key: str) -> str:
     name = _plain(key)
     if name == "observation.image" or name.startswith(_CAMERA_PREFIX):
         return name
-    for prefix in ("observations.", "observation.", "obs.", "images."):
+    for prefix in ("observations.", "observation.", "obs.", "images.", "image."):
         name = name.removeprefix(prefix)
     return _CAMERA_PREFIX + name
 

@@ -2,8 +2,8 @@
 
 import logging
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from numbers import Real
 from pathlib import Path
@@ -107,7 +107,7 @@ class Recorder:
             )
         features = self._take.features if self._take else self._folder.features or self._features_of(given)
         values = checked_values(features, given, self._allow_nan)
-        with self._losing_the_episode_on_failure():
+        with self._writing_episode():
             if self._take is None:
                 self._take = self._start(features)
             self._take.add(values, prompt, subtask)
@@ -122,7 +122,7 @@ class Recorder:
         if not folder.episodes:
             entries = {key: self._entry(key, feature) for key, feature in take.features.items()}
             folder = folder.declaring(entries, subtasks=take.subtasks[-1] is not None)
-        with self._losing_the_episode_on_failure():
+        with self._writing_episode():
             take.broken = True
             self._folder = folder.append(take, split, self._journal)
             self._take = None
@@ -210,16 +210,11 @@ class Recorder:
         if contents(self.path):
             self._folder = Folder.load(self.path)
 
-    @contextmanager
-    def _losing_the_episode_on_failure(self) -> Iterator[None]:
-        try:
-            with writing_to(self.path):
-                yield
-        except ActuoError as error:
-            raise ActuoError(
-                f"{error} The {self.episodes} episodes saved before are safe. Mend that, then call "
-                "`discard_episode` or open the recording again."
-            ) from error
+    def _writing_episode(self) -> AbstractContextManager[None]:
+        advice = (
+            "Saved episodes are safe. Mend that, then call `discard_episode` or open the recording again."
+        )
+        return writing_to(self.path, advice)
 
 
 def checked_fps(fps: object) -> float:

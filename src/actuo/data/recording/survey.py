@@ -24,8 +24,10 @@ class Survey:
         kinds: dict[str, Counter[tuple[np.dtype | None, tuple[int, ...]]]] = {}
         keep_clock = self.has_subtasks = False
         not_finite: dict[str, int] = {}
+        unreadable: dict[str, str] = {}
         for episode in source.episodes:
             columns = read_columns(episode)
+            unreadable |= getattr(columns, "left_out", {})
             self.has_subtasks |= SUBTASK in columns and any(columns[SUBTASK])
             keep_clock |= "timestamp" in columns and not _is_steady(columns["timestamp"], fps)
             for key in (key for key in columns if key not in _REWRITTEN):
@@ -35,6 +37,9 @@ class Survey:
                     not_finite.setdefault(key, episode.index)
         if not keep_clock:
             kinds.pop("timestamp", None)
+        for key, reason in unreadable.items():
+            kinds.pop(key, None)
+            logger.warning("%r is left out: %s", key, reason)
         for key, index in not_finite.items():
             logger.warning("%r has NaN or infinite values, first in episode %d. They are kept.", key, index)
 
