@@ -24,8 +24,9 @@ _MODES = _RATES | {"pos", "position", "positions", "delta", "abs", "absolute", "
 _ROTATION_FORMS = {"quat", "quaternion", "euler", "rpy", "axis", "angle", "rotvec", "6d"}
 _NOT_SENSED = _ACTION | {"next", "goal", "target", "cmd", "command", "commanded", "desired", "demo", "camera"}
 _NOT_ROBOT = {"object", "objects", "obj", "env", "environment", "sim", "scene", "privileged"}
-_BOOKKEEPING = {"index", "timestamp", "reward", "rewards", "done", "dones", "discount", "is", "embedding"}
-_FLAGS = {"terminate", "terminal", "mask", "pad", "annotation"}
+_NOT_VECTORS = {"image", "depth", "segmentation", "cloud", "pointcloud", "pcd", "intrinsics", "extrinsics"}
+_BOOKKEEPING = {"timestamp", "embedding", "terminate", "terminal", "mask", "pad", "annotation"}
+_PER_STEP = {"index", "reward", "rewards", "done", "dones", "discount", "is"}  # But `index` is a finger too.
 
 _log = logging.getLogger(__name__)
 
@@ -65,9 +66,7 @@ class _Keys:
         sizes = {key: math.prod(values.shape[1:]) for key, values in numeric.items()}
         # An unusable key still counts: choosing it says what is wrong, where skipping it would hide that.
         sizes |= dict.fromkeys(sample.left_out, 1)
-        self.sizes = {
-            key: size for key, size in sizes.items() if size and not _has(key, _BOOKKEEPING | _FLAGS)
-        }
+        self.sizes = {key: size for key, size in sizes.items() if size and not _is_bookkeeping(key)}
         self.cameras = tuple(
             Camera(key, optional=not all(key in episode.cameras for episode in dataset.episodes))
             for key in dataset.cameras
@@ -95,8 +94,10 @@ class _Keys:
                     continue  # Beside a group of observations, such a key is a simulator's or a summary.
                 if _words(key)[key in observed :] == whole:
                     return [key]
-        unwanted = _NOT_SENSED | _NOT_ROBOT | _RATES | {"sin", "cos", "image", "depth"}
-        return [key for key in observed or keys if _has(key, _BODY) and not _has(key, unwanted)]
+        keys = [key for key in observed or keys if not _has(key, _NOT_SENSED | _NOT_ROBOT | _NOT_VECTORS)]
+        if declared := [key for key in keys if _words(key)[key in observed :][:1] in (["state"], ["states"])]:
+            return declared
+        return [key for key in keys if _has(key, _BODY) and not _has(key, _RATES | {"sin", "cos"})]
 
     def part(self, key: str) -> Part:
         size = self._sample.vectors(key).shape[1]
@@ -143,6 +144,10 @@ def _same_command(first: str, second: str) -> bool:
     return bool(arm and ((a & _JOINTS and b & _TOOL) or (a & _TOOL and b & _JOINTS))) or (
         a - forms == b - forms and not complementary
     )
+
+
+def _is_bookkeeping(key: str) -> bool:
+    return _has(key, _BOOKKEEPING) or (_has(key, _PER_STEP) and not _has(key, _ACTION | _BODY))
 
 
 def _words(key: str) -> list[str]:

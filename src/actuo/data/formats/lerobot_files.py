@@ -42,6 +42,7 @@ class Files:
         self._rows_in = cache(self._read_episode_rows)
         self._path = cache(lambda relative: inside(root, relative))
         self._videos_on_disk = once(self._list_videos)
+        self._video_count = cache(lambda camera: sum(name == camera for name, _ in self._videos_on_disk()))
         self._tables_on_disk = once(self._list_tables)
         self.stored_episodes = once(self._scan_tables)
 
@@ -77,6 +78,15 @@ class Files:
         return found or next((paths[0] for paths in self._tables_on_disk().values()), None)
 
     def video(self, episode: Listed, camera: str) -> Path | None:
+        column = f"videos/{camera}/file_index"
+        if self.shared and episode.row.get(column) is None:
+            if column in episode.row:  # Other episodes have this camera.
+                return None
+            if self._video_count(camera) > 1:
+                raise ActuoError(
+                    f"{self.root} has several videos of {camera!r}, and nothing says which holds episode "
+                    f"{episode.index}. Add `{column}` to the tables in meta/episodes."
+                )
         named = self._from_template("video_path", episode, f"videos/{camera}", camera)
         with reading(named):
             if named and named.is_file():
