@@ -107,6 +107,19 @@ class Part:
         assert self.rotation is not None
         return rotations.from_matrix(matrix, self.rotation) / self.to_si
 
+    def chunk_from_matrices(self, matrices: np.ndarray, start: np.ndarray | None = None) -> np.ndarray:
+        """[..., H, 3, 3] to [..., H, size], with each step written close to the one before.
+
+        A robot that interpolates between steps would otherwise swing round where q turns to -q. `start`
+        [..., 1, size] is what comes before the first step.
+        """
+        assert self.rotation is not None
+        values = rotations.from_matrix(matrices, self.rotation)
+        previous = values[..., 0, :] if start is None else start[..., 0, :] * self.to_si
+        for step in range(values.shape[-2] if self.mode == "absolute" else 0):
+            previous = values[..., step, :] = rotations.nearest(values[..., step, :], previous, self.rotation)
+        return values / self.to_si
+
 
 @dataclass(frozen=True)
 class Embodiment:
@@ -150,6 +163,10 @@ class Embodiment:
             if getattr(action, entry) != getattr(anchor, entry):
                 raise ActuoError(f"{prefix}, so both need the same `{entry}`.")
         return anchor
+
+    @property
+    def observation_keys(self) -> list[str]:
+        return list(dict.fromkeys([part.key for part in self.state] + [c.key for c in self.cameras]))
 
     @property
     def action_names(self) -> list[str]:

@@ -29,7 +29,7 @@ def as_hwc(frames: np.ndarray, what: str) -> np.ndarray:
         frames = np.moveaxis(frames, -3, -1)
     if frames.ndim < 3 or frames.shape[-1] not in (1, 3) or frames.size == 0:
         raise ActuoError(f"{what} has shape {frames.shape}. Send RGB as [H, W, 3] or [3, H, W].")
-    check_pixel_count(*frames.shape[-3:-1], what=what)
+    check_pixel_count(frames.shape[-3], frames.shape[-2], what)
     return frames if frames.shape[-1] == 3 else frames.repeat(3, axis=-1)
 
 

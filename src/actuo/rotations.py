@@ -103,3 +103,19 @@ def is_valid(values: np.ndarray, form: RotationForm) -> np.ndarray:
     if WIDTHS[form] == 4:
         return np.linalg.norm(values, axis=-1) > 1e-6
     return np.ones(values.shape[:-1], dtype=bool)
+
+
+def nearest(values: np.ndarray, reference: np.ndarray, form: RotationForm) -> np.ndarray:
+    """The same rotations, written as close to `reference` as the form allows: q or -q, yaw or yaw ± 2π."""
+    match form:
+        case "euler_xyz":
+            return reference + wrap_angle(values - reference)
+        case "rot6d":
+            return values
+        case "axis_angle":
+            angle = np.linalg.norm(values, axis=-1, keepdims=True)
+            other = values * (1 - 2 * np.pi / np.maximum(angle, 1e-9))  # The long way round.
+        case _:
+            other = -values
+    distances = np.linalg.norm(np.stack([values, other]) - reference, axis=-1, keepdims=True)
+    return np.where(distances[1] < distances[0], other, values)

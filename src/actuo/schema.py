@@ -30,6 +30,8 @@ def to_plain(value: Any) -> Any:
 
 
 def _convert(kind: Any, value: object, where: str) -> object:
+    if kind is Any:
+        return value
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin in (types.UnionType, typing.Union):  # Only `X | None` is used.
         return None if value is None else _convert(arguments[0], value, where)

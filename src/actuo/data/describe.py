@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from actuo.data.dataset import Dataset, Episode
+from actuo.data.declared import declared_embodiment
 from actuo.data.infer import infer_embodiment
 from actuo.embodiment import Embodiment
 from actuo.errors import ActuoError, choices_hint
@@ -14,7 +15,7 @@ _SAMPLE_TRIES = 16
 def describe(dataset: Dataset, declared: Embodiment | None = None) -> Embodiment:
     """The embodiment to use with `dataset`, with the rate and the keys' widths filled in."""
     sample = _sample(dataset)
-    embodiment = declared or infer_embodiment(dataset, sample)
+    embodiment = declared or declared_embodiment(dataset) or infer_embodiment(dataset, sample)
     for camera in embodiment.cameras:
         if camera.key not in dataset.cameras and not camera.optional:
             hint = choices_hint(camera.key, dataset.cameras)

@@ -78,3 +78,8 @@ def _cameras_present(episode: Episode, embodiment: Embodiment) -> list[bool]:
                 f"--exclude {episode.index}, or set `optional = true` on the camera in the embodiment."
             )
     return [camera.key in episode.cameras for camera in embodiment.cameras]
+
+
+def fingerprint(episode: Episode, embodiment: Embodiment) -> str:
+    """Identifies an episode by its actions and states, in whatever file or format it is stored."""
+    return episode.fingerprint(list(dict.fromkeys(part.key for part in embodiment.action + embodiment.state)))

@@ -1,0 +1,6 @@
+"""Robot units to model space and back. One object serves training and inference."""
+
+from actuo.codec.codec import Codec
+from actuo.codec.statistics import Scaling
+
+__all__ = ["Codec", "Scaling"]

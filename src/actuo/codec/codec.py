@@ -1,0 +1,109 @@
+"""The codec of one embodiment: geometry, then scaling, then padding to the model's shapes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from actuo.batch import CONTROL_MODES, MAX_EMBODIMENTS, Observation, Shapes
+from actuo.codec import geometry
+from actuo.codec.reading import Readings, read_observation
+from actuo.codec.statistics import Scaling, Statistics
+from actuo.codec.text import tokenise
+from actuo.data.table import Table
+from actuo.embodiment import Embodiment
+from actuo.errors import ActuoError
+
+_FIT_ROWS = 2_000_000  # Roughly how many relative actions are held at once to fit their statistics.
+
+
+@dataclass(frozen=True)
+class Codec:
+    embodiment: Embodiment
+    shapes: Shapes
+    scaling: Scaling
+    state: Statistics  # Both are of features: after angles, rotations and relative actions are dealt with.
+    actions: Statistics
+    tag: int = 0  # The number by which the model knows this embodiment.
+    needs_prompt: bool = False  # Every training frame had an instruction, and the model reads them.
+
+    def __post_init__(self) -> None:
+        for name, statistics, width, room in (
+            ("state", self.state, geometry.state_width(self.embodiment), self.shapes.state),
+            ("action", self.actions, geometry.action_width(self.embodiment), self.shapes.action),
+        ):
+            if not len(statistics.mean) == width <= room:
+                raise ActuoError(
+                    f"Embodiment {self.embodiment.name!r} has {width} {name} features, but there are "
+                    f"statistics for {len(statistics.mean)} and the model takes {room}."
+                )
+        if len(self.embodiment.cameras) > self.shapes.cameras or not 0 <= self.tag < MAX_EMBODIMENTS:
+            raise ActuoError(f"The cameras or the tag of {self.embodiment.name!r} do not fit the model.")
+
+    @staticmethod
+    def fit(table: Table, embodiment: Embodiment, shapes: Shapes, scaling: Scaling, tag: int = 0) -> "Codec":
+        """Pools the statistics over every frame of `table`. No image is read."""
+        horizon = shapes.horizon if any(part.relative_to for part in embodiment.action) else 1
+        # Chunks that start at most a horizon apart still cover every action.
+        stride = min(horizon, 1 + len(table) * horizon // _FIT_ROWS)
+        rows = np.union1d(np.arange(0, len(table), stride), table.starts)
+        future, real = table.future(rows, horizon)
+        actions = geometry.action_features(embodiment, table.actions[future], table.state[rows])[real]
+        state = geometry.state_features(embodiment, table.state)
+        needs_prompt = shapes.instruction and all(prompt.strip() for prompt in table.prompts)
+        return Codec(
+            embodiment, shapes, scaling, Statistics.of(state), Statistics.of(actions), tag, needs_prompt
+        )
+
+    def read(self, observation: Mapping[str, Any]) -> Readings:
+        """Checks a caller's observation, which has the training data's keys."""
+        readings = read_observation(observation, self.embodiment, self.shapes)
+        if self.needs_prompt and not readings.prompts[0].strip():
+            raise ActuoError("This policy follows instructions: give the observation a 'prompt'.")
+        return readings
+
+    def encode(self, readings: Readings) -> Observation:
+        centre, scale = self._state_scaling
+        state = (geometry.state_features(self.embodiment, readings.state) - centre) / scale
+        count, shapes = len(state), self.shapes
+        arrays = {
+            "state": _pad(state.astype(np.float32), shapes.state),
+            "state_mask": _pad(np.ones((count, len(centre)), dtype=bool), shapes.state),
+            "images": _pad(readings.images, shapes.cameras, axis=2),
+            "camera_mask": _pad(readings.has_camera, shapes.cameras),
+            "prompt": tokenise(readings.prompts) if shapes.instruction else np.zeros((count, 0), np.int64),
+            "tags": np.full((count, 2), [self.tag, CONTROL_MODES.index(self.embodiment.control_mode)]),
+            "action_mask": _pad(np.ones((count, len(self.actions.mean)), dtype=bool), shapes.action),
+        }
+        return Observation(**{name: torch.from_numpy(array) for name, array in arrays.items()})
+
+    def encode_actions(self, actions: np.ndarray, state: np.ndarray) -> torch.Tensor:
+        """Chunks [B, H, action size] that begin at `state` [B, state size], to model space [B, H, A]."""
+        centre, scale = self._action_scaling
+        scaled = (geometry.action_features(self.embodiment, actions, state) - centre) / scale
+        return torch.from_numpy(_pad(scaled.astype(np.float32), self.shapes.action))
+
+    def decode_actions(self, chunks: np.ndarray, state: np.ndarray) -> np.ndarray:
+        """The inverse of `encode_actions`, with each feature kept within the range seen in training."""
+        centre, scale = self._action_scaling
+        features = np.clip(chunks[..., : len(centre)] * scale + centre, self.actions.min, self.actions.max)
+        return geometry.actions_from_features(self.embodiment, features, state).astype(np.float32)
+
+    @cached_property
+    def _state_scaling(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.state.centre_and_scale(self.scaling)
+
+    @cached_property
+    def _action_scaling(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.actions.centre_and_scale(self.scaling)
+
+
+def _pad(array: np.ndarray, size: int, axis: int = -1) -> np.ndarray:
+    if array.shape[axis] == size:
+        return array
+    widths = [(0, 0)] * array.ndim
+    widths[axis] = (0, size - array.shape[axis])
+    return np.pad(array, widths)

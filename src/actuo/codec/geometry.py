@@ -1,0 +1,93 @@
+"""Makes states and actions continuous features, so that equal poses are equal numbers.
+
+| Part | Absolute | Relative to the state, or a delta |
+|---|---|---|
+| angle | cosine and sine | the wrapped difference, in radians |
+| rotation | two rows of the matrix | the composed turn, as axis × angle |
+| anything else | as it is | the difference |
+"""
+
+import numpy as np
+
+from actuo import rotations
+from actuo.embodiment import Embodiment, Part, split_parts
+
+
+def state_width(embodiment: Embodiment) -> int:
+    return sum(map(_width, embodiment.state))
+
+
+def action_width(embodiment: Embodiment) -> int:
+    return sum(map(_width, embodiment.action))
+
+
+def state_features(embodiment: Embodiment, state: np.ndarray) -> np.ndarray:
+    """[..., state size] to [..., state features]."""
+    features = [_encode(part, values, None) for part, values in split_parts(embodiment.state, state)]
+    return np.concatenate(features, axis=-1) if features else state
+
+
+def action_features(embodiment: Embodiment, actions: np.ndarray, state: np.ndarray) -> np.ndarray:
+    """Chunks [B, H, action size], that begin at `state` [B, state size], to [B, H, features]."""
+    parts = split_parts(embodiment.action, actions)
+    return np.concatenate([_encode(p, values, _anchor(embodiment, p, state)) for p, values in parts], axis=-1)
+
+
+def actions_from_features(embodiment: Embodiment, features: np.ndarray, state: np.ndarray) -> np.ndarray:
+    """The inverse of `action_features`. Angles and rotations come back without a jump along the chunk."""
+    shares = np.split(features, np.cumsum([_width(part) for part in embodiment.action])[:-1], axis=-1)
+    parts = zip(embodiment.action, shares, strict=True)
+    return np.concatenate([_decode(p, share, _anchor(embodiment, p, state)) for p, share in parts], axis=-1)
+
+
+def _is_difference(part: Part) -> bool:
+    return part.relative_to is not None or part.mode != "absolute"
+
+
+def _width(part: Part) -> int:
+    if part.rotation:
+        return 3 if _is_difference(part) else 6
+    return 2 * part.size if part.kind == "angle" and not _is_difference(part) else part.size
+
+
+def _anchor(embodiment: Embodiment, action: Part, state: np.ndarray) -> np.ndarray | None:
+    """[B, 1, size]: the state that `action` is relative to, in the action's own form."""
+    anchor = embodiment.anchor(action)
+    if anchor is None:
+        return None
+    values = next(values for part, values in split_parts(embodiment.state, state) if part is anchor)[:, None]
+    if action.rotation and (action.rotation, action.to_si) != (anchor.rotation, anchor.to_si):
+        return action.from_matrix(anchor.to_matrix(values))
+    return values
+
+
+def _encode(part: Part, values: np.ndarray, anchor: np.ndarray | None) -> np.ndarray:
+    if part.rotation:
+        matrix = part.to_matrix(values)
+        if anchor is not None:
+            return rotations.difference(matrix, part.to_matrix(anchor))
+        return rotations.from_matrix(matrix, "axis_angle" if _is_difference(part) else "rot6d")
+    if anchor is not None:
+        values = values - anchor
+    if part.kind != "angle":
+        return values
+    radians = values * part.to_si
+    if anchor is not None:  # A chunk may turn by more than half a circle in all.
+        return np.unwrap(rotations.wrap_angle(radians), axis=1)
+    if part.mode == "absolute":
+        return np.concatenate([np.cos(radians), np.sin(radians)], axis=-1)
+    return rotations.wrap_angle(radians) if part.mode == "delta" else radians
+
+
+def _decode(part: Part, features: np.ndarray, anchor: np.ndarray | None) -> np.ndarray:
+    if part.rotation:
+        matrix = rotations.to_matrix(features, "axis_angle" if _is_difference(part) else "rot6d")
+        if anchor is not None:
+            matrix = matrix @ part.to_matrix(anchor)
+        return part.chunk_from_matrices(matrix, anchor)
+    if part.kind == "angle":
+        if not _is_difference(part):
+            cosine, sine = np.split(features, 2, axis=-1)
+            features = np.unwrap(np.arctan2(sine, cosine), axis=1)
+        features = features / part.to_si
+    return features if anchor is None else features + anchor

@@ -1,0 +1,119 @@
+"""Checks a caller's observation and brings it to the form in which training reads its data."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Any
+
+import numpy as np
+
+from actuo import rotations
+from actuo.batch import Shapes
+from actuo.embodiment import Camera, Embodiment, join_parts, split_parts
+from actuo.errors import ActuoError, choices_hint
+from actuo.images import as_hwc, as_uint8, fit_image
+
+
+@dataclass(frozen=True)
+class Readings:
+    """What one robot senses, in its own units, for a batch of moments."""
+
+    state: np.ndarray  # float32 [B, T, state size]
+    images: np.ndarray  # uint8 [B, T, the robot's cameras, P, P, 3]
+    has_camera: np.ndarray  # bool [B, the robot's cameras]
+    prompts: list[str]
+
+
+def read_observation(observation: Mapping[str, Any], embodiment: Embodiment, shapes: Shapes) -> Readings:
+    """A batch of one."""
+    size = shapes.image_size
+    images = np.zeros((1, shapes.history, len(embodiment.cameras), size, size, 3), dtype=np.uint8)
+    present = [_has_camera(observation, camera, embodiment) for camera in embodiment.cameras]
+    for slot in np.flatnonzero(present):
+        frames = _read_frames(observation, embodiment.cameras[slot].key, shapes.history)
+        images[0, :, slot] = [fit_image(frame, size) for frame in frames]
+    state = _read_state(observation, embodiment, shapes.history)
+    prompt = _read_prompt(observation) if shapes.instruction else ""
+    return Readings(state[None], images, np.array([present], dtype=bool), [prompt])
+
+
+def _array(observation: Mapping[str, Any], key: str) -> np.ndarray:
+    if key not in observation:
+        raise ActuoError(f"The observation has no {key!r}. {choices_hint(key, observation)}")
+    try:
+        values = np.asarray(observation[key])
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise ActuoError(f"{key!r} is not an array of numbers: {error}") from error
+    if values.dtype.kind not in "biuf":
+        raise ActuoError(f"{key!r} must hold numbers, not {type(observation[key]).__name__} {values.dtype}.")
+    return values
+
+
+def _history_hint(history: int) -> str:
+    if history == 1:
+        return "This policy sees one frame."
+    return f"This policy sees {history} frames: stack the last {history} on a leading axis, oldest first."
+
+
+def _has_camera(observation: Mapping[str, Any], camera: Camera, embodiment: Embodiment) -> bool:
+    if not camera.optional or observation.get(camera.key) is not None:
+        return True
+    unused = [str(key) for key in observation if key not in embodiment.observation_keys]
+    for key in get_close_matches(camera.key, unused, n=1, cutoff=0.93):
+        raise ActuoError(f"The observation has {key!r} but not the camera {camera.key!r}. Rename or drop it.")
+    return False
+
+
+def _read_frames(observation: Mapping[str, Any], key: str, history: int) -> list[np.ndarray]:
+    given = _array(observation, key)
+    frames = given[None] if given.ndim == 3 else given
+    if frames.ndim != 4 or len(frames) != history:
+        wanted = "[H, W, 3]" if history == 1 else f"[{history}, H, W, 3]"
+        raise ActuoError(f"{key!r} has shape {list(given.shape)}; send {wanted}. {_history_hint(history)}")
+    return [as_uint8(frame, repr(key)) for frame in as_hwc(frames, repr(key))]
+
+
+def _read_state(observation: Mapping[str, Any], embodiment: Embodiment, history: int) -> np.ndarray:
+    if not embodiment.state:
+        return np.zeros((history, 0), dtype=np.float32)
+    keys = dict.fromkeys(part.key for part in embodiment.state)
+    state = join_parts(
+        embodiment.state, {k: _read_vectors(observation, k, embodiment, history) for k in keys}
+    )
+    for part, values in split_parts(embodiment.state, state):
+        for frame, column in np.argwhere(~np.isfinite(values))[:1]:
+            raise ActuoError(f"{part.key!r} has {values[frame, column]} for {part.dimensions[column]}.")
+        if part.rotation and not rotations.is_valid(values, part.rotation).all():
+            raise ActuoError(f"{part.key!r}: {part.name} is no {part.rotation} rotation: {values[-1]}.")
+    return state
+
+
+def _read_vectors(
+    observation: Mapping[str, Any], key: str, embodiment: Embodiment, history: int
+) -> np.ndarray:
+    """float32 [history, width]. Where only the key's first columns are used, those alone will do."""
+    given = _array(observation, key)
+    parts = [part for part in embodiment.state if part.key == key]
+    used = parts[-1].columns.stop
+    whole = embodiment.widths.get(key, used)
+    widths = {whole, used} if used == sum(part.size for part in parts) else {whole}
+    shapes: set[tuple[int, ...]] = {(history, width) for width in widths}
+    if history == 1:
+        shapes |= {(width,) for width in widths}
+    # A key may also be stored with no axis for a lone number, or with several, as keypoints are.
+    leading = () if history == 1 else (history,)
+    stored = given.size == history * whole and given.shape[: len(leading)] == leading
+    if given.shape not in shapes and not (stored and (whole == 1 or given.shape[-1] not in widths)):
+        wanted = [*leading, min(widths)]
+        raise ActuoError(f"{key!r} has shape {list(given.shape)}; send {wanted}. {_history_hint(history)}")
+    with np.errstate(over="ignore"):  # Too large a value turns infinite, which the caller refuses.
+        return given.reshape(history, -1).astype(np.float32)
+
+
+def _read_prompt(observation: Mapping[str, Any]) -> str:
+    prompt = observation.get("prompt", "")
+    if isinstance(prompt, np.ndarray) and prompt.size == 1:
+        prompt = prompt.item()
+    if not isinstance(prompt, str):
+        raise ActuoError(f"'prompt' must be one string, not {type(prompt).__name__}.")
+    return prompt

@@ -1,0 +1,22 @@
+"""The embodiment that a dataset carries with it, if it was recorded with one."""
+
+import json
+
+from actuo.data.dataset import Dataset
+from actuo.embodiment import MAX_FILE_BYTES, Embodiment
+from actuo.errors import ActuoError
+from actuo.schema import from_plain
+
+EMBODIMENT_FILE = "meta/embodiment.json"
+
+
+def declared_embodiment(dataset: Dataset) -> Embodiment | None:
+    path = dataset.path / EMBODIMENT_FILE
+    if not path.is_file():
+        return None
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise ActuoError(f"{path} is too large for an embodiment: the limit is {MAX_FILE_BYTES >> 20} MiB.")
+    try:
+        return from_plain(Embodiment, json.loads(path.read_bytes()), "embodiment")
+    except (ActuoError, OSError, ValueError, RecursionError) as error:
+        raise ActuoError(f"Cannot read {path}: {error} Repair it, or give --embodiment.") from error

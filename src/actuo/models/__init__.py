@@ -1,0 +1,8 @@
+"""One file per family of models."""
+
+from actuo.models.base import Model
+from actuo.models.diffusion import Diffusion
+from actuo.models.flow import Flow
+from actuo.models.regression import Regression
+
+FAMILIES: dict[str, type[Model]] = {"regression": Regression, "diffusion": Diffusion, "flow": Flow}

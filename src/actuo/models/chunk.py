@@ -1,0 +1,99 @@
+"""What regression, diffusion and flow share: an observation encoder, and a network over the action chunk."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from actuo.batch import Batch, Shapes
+from actuo.errors import ActuoError
+from actuo.models.base import Model
+from actuo.nn.chunk_transformer import ChunkTransformer
+from actuo.nn.encoders import ObservationEncoder, VisionConfig
+from actuo.nn.mlp import ChunkMLP
+from actuo.nn.unet import ChunkUNet
+
+NetworkKind = Literal["mlp", "unet", "transformer"]
+
+
+@dataclass(frozen=True)
+class NetworkConfig:
+    kind: NetworkKind
+    width: int  # For the U-Net, that of its first stage; each later one doubles it.
+    depth: int  # Blocks, stages or layers.
+    heads: int = 4  # These two are the transformer's.
+    dropout: float = 0.0
+
+
+@dataclass(frozen=True)
+class ChunkConfig:
+    network: NetworkConfig
+    vision: VisionConfig
+
+
+@dataclass(frozen=True)
+class GenerativeConfig(ChunkConfig):
+    sampling_steps: int = 10
+    temperature: float = 1.0  # Scales the starting noise. Below 1, samples keep closer to the modes.
+    draws: int = 1  # Noise samples per training observation, which share the cost of encoding its images.
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.sampling_steps <= 100:
+            raise ActuoError(f"Sampling steps must be from 1 to 100, not {self.sampling_steps}.")
+
+
+@dataclass(frozen=True)
+class Targets:
+    """A batch ready for a loss, with each sample repeated once per noise draw."""
+
+    context: Tensor  # [N, T, width]
+    actions: Tensor  # [N, H, A]
+    action_mask: Tensor  # bool [N, A]
+    step_mask: Tensor  # bool [N, H]
+
+    def mean(self, errors: Tensor) -> Tensor:
+        """Of [N, H, A] over real steps. Each sample counts alike, however many dimensions its robot has."""
+        mask = self.step_mask[:, :, None] & self.action_mask[:, None]
+        per_sample = errors.where(mask, 0).sum(dim=(1, 2)) / self.action_mask.sum(dim=1)
+        return per_sample.sum() / self.step_mask.sum()
+
+
+class ChunkModel(Model):
+    def __init__(self, config: ChunkConfig, shapes: Shapes) -> None:
+        super().__init__(config, shapes)
+        self.encoder = ObservationEncoder(config.vision, shapes)
+        self.network = _build_network(config.network, shapes, self.encoder.width)
+
+    def predict(self, chunk: Tensor, levels: Tensor, context: Tensor, action_mask: Tensor) -> Tensor:
+        """The network's float32 output [B, H, A] for a noisy chunk [B, H, A].
+
+        `levels` run from 0 (clean) to 1 (noise): [B, H] gives each step its own, [B, 1] one for all.
+        """
+        return self.network(chunk * action_mask[:, None], levels, context).float()
+
+    def targets(self, batch: Batch, draws: int = 1) -> Targets:
+        """Whatever the padding held is dropped: steps past the end repeat the last real one."""
+        last = batch.step_mask.sum(dim=1)[:, None, None] - 1
+        actions = batch.actions.where(batch.step_mask[..., None], batch.actions.take_along_dim(last, dim=1))
+        action_mask = batch.observation.action_mask
+        tensors = (self.encoder(batch.observation), actions.where(action_mask[:, None], 0))
+        return Targets(*(_repeat(tensor, draws) for tensor in (*tensors, action_mask, batch.step_mask)))
+
+
+def _repeat(tensor: Tensor, times: int) -> Tensor:
+    return tensor if times == 1 else torch.cat([tensor] * times)
+
+
+def _build_network(config: NetworkConfig, shapes: Shapes, context: int) -> nn.Module:
+    action, horizon, history = shapes.action, shapes.horizon, shapes.history
+    width, depth = config.width, config.depth
+    match config.kind:
+        case "mlp":
+            return ChunkMLP(action, horizon, history * context, width, depth)
+        case "unet":
+            return ChunkUNet(action, history * context, tuple(width << stage for stage in range(depth)))
+        case "transformer":
+            return ChunkTransformer(
+                action, horizon, history, context, width, depth, config.heads, config.dropout
+            )

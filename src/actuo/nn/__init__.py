@@ -1,0 +1,1 @@
+"""Networks and samplers. Nothing here knows of robots, files or training."""

@@ -1,0 +1,107 @@
+"""Turns an observation into one feature vector per frame of its history."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from actuo.batch import CONTROL_MODES, MAX_EMBODIMENTS, Observation, Shapes
+from actuo.nn import augment
+from actuo.nn.resnet import Norm, ResNet, Stem
+
+_TEXT_WIDTH = 64
+_TAG_WIDTH = 16
+
+
+@dataclass(frozen=True)
+class VisionConfig:
+    widths: tuple[int, ...] = (24, 48, 96)  # Channels of each ResNet stage.
+    blocks: int = 1  # Per stage.
+    stem: Stem = "patch"
+    norm: Norm = "group"
+    keypoints: int = 32
+    crop: float = 1.0  # The share of a frame's side that the network sees.
+    shift: float = 1 / 24  # How far training moves that window, as a share of the side.
+    jitter: float = 0.2  # How far training changes brightness and contrast.
+
+
+class CameraEncoder(nn.Module):
+    """A ResNet, then spatial softmax: each keypoint is the expected position under one channel's softmax."""
+
+    pixel_mean: Tensor
+    pixel_std: Tensor
+
+    def __init__(self, config: VisionConfig, instruction: bool) -> None:
+        super().__init__()
+        self.config = config
+        self.width = 2 * config.keypoints
+        self.backbone = ResNet(config.widths, config.blocks, config.stem, config.norm)
+        self.heatmaps = nn.Conv2d(config.widths[-1], config.keypoints, 1)
+        self.output = nn.Linear(self.width, self.width)
+        self.film = nn.Linear(_TEXT_WIDTH, 2 * sum(config.widths)) if instruction else None
+        if self.film is not None:  # At first the instruction leaves pretrained features as they are.
+            nn.init.zeros_(self.film.weight)
+            nn.init.zeros_(self.film.bias)
+        # ImageNet's, as pretrained weights expect.
+        self.register_buffer("pixel_mean", 255 * torch.tensor([0.485, 0.456, 0.406]))
+        self.register_buffer("pixel_std", 255 * torch.tensor([0.229, 0.224, 0.225]))
+
+    def forward(self, frames: Tensor, text: Tensor | None) -> Tensor:
+        """uint8 [B, T, P, P, 3] and text features [B, width] to [B, T, width]."""
+        config, (batch, history, side) = self.config, frames.shape[:3]
+        shift = round(config.shift * side) if self.training else 0
+        pixels = augment.crop(frames, round(config.crop * side), shift).float()
+        if self.training and config.jitter:
+            pixels = augment.jitter(pixels, config.jitter)
+        images = ((pixels - self.pixel_mean) / self.pixel_std).flatten(0, 1).permute(0, 3, 1, 2)
+        film: tuple[Tensor, ...] = ()
+        if self.film is not None:
+            film = self.film(text).repeat_interleave(history, 0).split([2 * w for w in config.widths], dim=1)
+        keypoints = spatial_softmax(self.heatmaps(self.backbone(images, film)))
+        return self.output(keypoints.flatten(1)).relu().view(batch, history, -1)
+
+
+def spatial_softmax(heatmaps: Tensor) -> Tensor:
+    """[N, K, h, w] to [N, K, 2]: x and y in [-1, 1]. In float32, since bf16 would blur the positions."""
+    weights = heatmaps.float().flatten(2).softmax(dim=-1).view(heatmaps.shape)
+    ys, xs = (torch.linspace(-1, 1, side, device=heatmaps.device) for side in heatmaps.shape[2:])
+    return torch.stack([(weights.sum(2) * xs).sum(-1), (weights.sum(3) * ys).sum(-1)], dim=-1)
+
+
+class TextEncoder(nn.Module):
+    """Convolutions over bytes, each output reading 25 of them, then the maximum along the text."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.embedding = nn.Embedding(257, 16, padding_idx=0)
+        self.words = nn.Conv1d(16, _TEXT_WIDTH, 7, padding="same")
+        self.phrases = nn.Conv1d(_TEXT_WIDTH, _TEXT_WIDTH, 7, padding="same", dilation=3)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        """[B, length] to [B, width]. Padding has no effect."""
+        real = (tokens > 0)[:, None]
+        words = self.words(self.embedding(tokens).transpose(1, 2) * real).relu() * real
+        return ((words + self.phrases(words).relu()) * real).amax(dim=-1)
+
+
+class ObservationEncoder(nn.Module):
+    def __init__(self, vision: VisionConfig, shapes: Shapes) -> None:
+        super().__init__()
+        self.cameras = nn.ModuleList(CameraEncoder(vision, shapes.instruction) for _ in range(shapes.cameras))
+        self.text = TextEncoder() if shapes.instruction else None
+        tag_counts = (MAX_EMBODIMENTS, len(CONTROL_MODES)) if shapes.tagged else ()
+        self.tags = nn.ModuleList(nn.Embedding(count, _TAG_WIDTH) for count in tag_counts)
+        self.width = shapes.state + shapes.cameras * 2 * vision.keypoints
+        self.width += shapes.instruction * _TEXT_WIDTH + len(tag_counts) * _TAG_WIDTH
+
+    def forward(self, observation: Observation) -> Tensor:
+        """[B, T, width]. Masked features and cameras are zero, whatever they held."""
+        text = None if self.text is None else self.text(observation.prompt)
+        features = [observation.state.where(observation.state_mask[:, None], 0)]
+        for slot, camera in enumerate(self.cameras):
+            seen = camera(observation.images[:, :, slot], text)
+            features.append(seen * observation.camera_mask[:, slot, None, None])
+        timeless = [table(observation.tags[:, column]) for column, table in enumerate(self.tags)]
+        timeless += [] if text is None else [text]
+        features += [vector[:, None].expand(-1, observation.state.shape[1], -1) for vector in timeless]
+        return torch.cat(features, dim=-1)

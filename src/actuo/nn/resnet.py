@@ -1,0 +1,76 @@
+"""A ResNet of basic blocks, under the names that timm and torchvision give their weights."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+Norm = Literal["group", "frozen"]
+Stem = Literal["patch", "classic"]
+
+
+class FrozenBatchNorm(nn.Module):
+    """Batch norm that keeps its pretrained statistics, so that no output depends on the rest of the batch."""
+
+    running_mean: Tensor
+    running_var: Tensor
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.ones(channels))
+        self.bias = nn.Parameter(torch.zeros(channels))
+        self.register_buffer("running_mean", torch.zeros(channels))
+        self.register_buffer("running_var", torch.ones(channels))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return functional.batch_norm(features, self.running_mean, self.running_var, self.weight, self.bias)
+
+
+def _norm(kind: Norm, channels: int) -> nn.Module:
+    return FrozenBatchNorm(channels) if kind == "frozen" else nn.GroupNorm(max(1, channels // 16), channels)
+
+
+class BasicBlock(nn.Module):
+    def __init__(self, inputs: int, outputs: int, stride: int, norm: Norm) -> None:
+        super().__init__()
+        self.conv1 = nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False)
+        self.bn1 = _norm(norm, outputs)
+        self.conv2 = nn.Conv2d(outputs, outputs, 3, 1, 1, bias=False)
+        self.bn2 = _norm(norm, outputs)
+        self.downsample: nn.Module = nn.Identity()
+        if stride != 1 or inputs != outputs:
+            self.downsample = nn.Sequential(
+                nn.Conv2d(inputs, outputs, 1, stride, bias=False), _norm(norm, outputs)
+            )
+
+    def forward(self, features: Tensor) -> Tensor:
+        branch = self.bn2(self.conv2(self.bn1(self.conv1(features)).relu()))
+        return (branch + self.downsample(features)).relu()
+
+
+class ResNet(nn.Module):
+    """The stem divides the resolution by 4, and each stage after the first by 2 more."""
+
+    def __init__(self, widths: tuple[int, ...], blocks: int, stem: Stem, norm: Norm) -> None:
+        super().__init__()
+        classic = stem == "classic"
+        kernel, stride, padding = (7, 2, 3) if classic else (4, 4, 0)
+        self.conv1 = nn.Conv2d(3, widths[0], kernel, stride, padding, bias=False)
+        self.bn1 = _norm(norm, widths[0])
+        self.pool = nn.MaxPool2d(3, 2, 1) if classic else nn.Identity()
+        self.stage_names = [f"layer{number + 1}" for number in range(len(widths))]
+        for number, (inputs, outputs) in enumerate(zip((widths[0], *widths), widths, strict=False)):
+            first = BasicBlock(inputs, outputs, 2 if number else 1, norm)
+            rest = [BasicBlock(outputs, outputs, 1, norm) for _ in range(blocks - 1)]
+            self.add_module(self.stage_names[number], nn.Sequential(first, *rest))
+
+    def forward(self, images: Tensor, film: tuple[Tensor, ...] = ()) -> Tensor:
+        """[N, 3, P, P] to [N, last width, p, p]. `film` has a gain and a shift, [N, 2 × width], per stage."""
+        features = self.pool(self.bn1(self.conv1(images)).relu())
+        for number, name in enumerate(self.stage_names):
+            features = self.get_submodule(name)(features)
+            if film:
+                gain, shift = film[number][..., None, None].chunk(2, dim=1)
+                features = torch.addcmul(shift, features, 1 + gain)
+        return features
