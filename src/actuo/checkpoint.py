@@ -1,0 +1,94 @@
+"""A policy's folder: `policy.json` describes it fully, and `model.safetensors` holds its weights."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from actuo.batch import Shapes
+from actuo.codec import Codec
+from actuo.errors import ActuoError
+from actuo.files import write_text
+from actuo.hub import locate
+from actuo.models import FAMILIES, Model
+from actuo.schema import from_plain, to_plain
+from actuo.weights import read_tensors, write_tensors
+
+FORMAT_VERSION = 1
+MANIFEST = "policy.json"
+WEIGHTS = "model.safetensors"
+_MAX_MANIFEST_BYTES = 64 << 20
+
+
+@dataclass(frozen=True)
+class Manifest:
+    family: str
+    model: Any  # The family's `Config`.
+    execute: int  # How many steps of a chunk to run before asking again.
+    codecs: tuple[Codec, ...]  # One per embodiment.
+    trained_on: tuple[str, ...] = ()  # Episode fingerprints, by which evaluation finds the held-out ones.
+
+    def __post_init__(self) -> None:
+        if len({codec.shapes for codec in self.codecs}) != 1:
+            raise ActuoError("A policy needs the statistics of at least one embodiment, all for one model.")
+        if not 1 <= self.execute <= self.shapes.horizon:
+            raise ActuoError(f"Cannot execute {self.execute} steps of a chunk of {self.shapes.horizon}.")
+
+    @property
+    def shapes(self) -> Shapes:
+        return self.codecs[0].shapes
+
+    def build_model(self) -> Model:
+        return FAMILIES[self.family](self.model, self.shapes)
+
+
+def save_checkpoint(folder: Path, manifest: Manifest, model: Model, step: int) -> None:
+    write_text(
+        folder / MANIFEST, json.dumps({"format_version": FORMAT_VERSION, **to_plain(manifest)}, indent=1)
+    )
+    write_tensors(folder / WEIGHTS, model.state_dict(), step)
+
+
+def load_checkpoint(
+    source: str | Path, sampling: Mapping[str, object] | None = None
+) -> tuple[Manifest, Model]:
+    """`sampling` replaces entries of the model's configuration."""
+    folder = locate(source, "model", [MANIFEST, WEIGHTS])
+    manifest = _read_manifest(folder / MANIFEST)
+    if sampling:
+        settings = to_plain(manifest.model)
+        for name in sampling.keys() - settings.keys():
+            raise ActuoError(f"A {manifest.family} policy has no {name.replace('_', ' ')} to set.")
+        manifest = replace(
+            manifest, model=from_plain(type(manifest.model), settings | dict(sampling), "option")
+        )
+    with torch.device("meta"):  # No tensor has a value until the file gives it one.
+        model = manifest.build_model()
+    model.load_state_dict(read_tensors(folder / WEIGHTS, model.state_dict()), assign=True)
+    return manifest, model
+
+
+def _read_manifest(path: Path) -> Manifest:
+    if not path.is_file():
+        raise ActuoError(f"{path.parent} has no {MANIFEST}. Give a folder in which `actuo train` has saved.")
+    if path.stat().st_size > _MAX_MANIFEST_BYTES:
+        raise ActuoError(f"{path} is over the limit of {_MAX_MANIFEST_BYTES >> 20} MiB.")
+    try:
+        entries = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        raise ActuoError(f"{path} is not valid JSON: {error}") from error
+    version = entries.pop("format_version", None) if isinstance(entries, dict) else None
+    if version != FORMAT_VERSION:
+        raise ActuoError(
+            f"{path} has format version {version}; this Actuo reads {FORMAT_VERSION}. Upgrade it."
+        )
+    try:
+        manifest = from_plain(Manifest, entries, "policy")
+        if manifest.family not in FAMILIES:
+            raise ActuoError(f"the family {manifest.family!r} is not one of {', '.join(FAMILIES)}.")
+        return replace(manifest, model=from_plain(FAMILIES[manifest.family].Config, manifest.model, "model"))
+    except ActuoError as error:
+        raise ActuoError(f"{path}: {error}") from error

@@ -1,0 +1,113 @@
+"""A policy behind `actuo serve`, or behind any server of openpi's protocol."""
+
+import os
+import threading
+from collections.abc import Mapping
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
+from websockets.sync.client import ClientConnection, connect
+
+from actuo import wire
+from actuo.errors import ActuoError
+from actuo.interface import Policy
+
+
+class RemotePolicy(Policy):
+    """After a failure the next call connects afresh, which is safe because servers keep no state."""
+
+    def __init__(self, address: str, embodiment: str | None = None, timeout_s: float = 60) -> None:
+        self._address = address
+        self._timeout_s = timeout_s
+        self._defaults = {"embodiment": embodiment} if embodiment else {}
+        self._lock = threading.Lock()  # Replies carry no id, so only one request may be in flight.
+        self._open = ExitStack()
+        self._connection: ClientConnection | None = None
+        self.metadata = wire.unpack(self._connect()[1])
+        if embodiment:
+            if embodiment not in self.embodiments:
+                raise ActuoError(f"{address} serves {', '.join(self.embodiments)}, not {embodiment!r}.")
+            chosen = self.metadata["embodiments"][embodiment]
+            self.metadata |= {"embodiment": chosen, "embodiments": {embodiment: chosen}}
+
+    def infer(
+        self, observation: Mapping[str, Any], *, seed: int | None = None, noise: np.ndarray | None = None
+    ) -> dict[str, Any]:
+        if not isinstance(observation, Mapping):
+            raise ActuoError(
+                f"An observation is a dict of names to values, not {type(observation).__name__}."
+            )
+        arguments = {wire.SEED_KEY: seed, wire.NOISE_KEY: noise}
+        arguments = {key: value for key, value in arguments.items() if value is not None}
+        request = wire.pack(self._defaults | self._used(observation) | arguments)
+        if len(request) > wire.MAX_MESSAGE_BYTES:
+            raise ActuoError(
+                f"The observation is over {wire.MAX_MESSAGE_BYTES >> 20} MiB. Send smaller images."
+            )
+        with self._lock:
+            try:
+                return wire.unpack(self._exchange(request))
+            except BaseException:
+                self.close()  # Even after Ctrl-C: a late reply must not answer the next request.
+                raise
+
+    def close(self) -> None:
+        self._open.close()
+        self._connection = None
+
+    def _used(self, observation: Mapping[str, Any]) -> dict[str, Any]:
+        """Leaves out values that cannot travel, where the policy says that it would ignore them."""
+        described = self.metadata.get("embodiments", {}).values()
+        keys = {item["key"] for entries in described for item in entries["state"] + entries["cameras"]}
+        keys |= {"prompt", "embodiment"}
+        plain = (np.ndarray, np.generic, str, int, float, list, tuple)
+        return {k: v for k, v in observation.items() if not described or k in keys or isinstance(v, plain)}
+
+    def _exchange(self, request: bytes) -> bytes:
+        connection = self._connection or self._connect()[0]
+        try:
+            connection.send(request)
+        except ConnectionClosed as error:
+            raise ActuoError(
+                f"The connection to {self._address} was lost. Call again to reconnect."
+            ) from error
+        return self._receive(connection)
+
+    def _connect(self) -> tuple[ClientConnection, bytes]:
+        """The connection, and the metadata with which the server greets it."""
+        api_key = os.environ.get(wire.API_KEY_VARIABLE)
+        headers = {"Authorization": wire.authorization(api_key)} if api_key else None
+        try:
+            # No proxy: one set for web traffic should not see a robot's observations.
+            opening = connect(
+                self._address,
+                additional_headers=headers,
+                compression=None,
+                max_size=wire.MAX_MESSAGE_BYTES,
+                proxy=None,
+                close_timeout=1,
+            )
+            self._connection = self._open.enter_context(opening)
+        except InvalidStatus as error:
+            reason = bytes(error.response.body or b"")[:200].decode(errors="replace").strip()
+            raise ActuoError(f"{self._address} refused the connection: {reason or error}") from error
+        except (OSError, ValueError, WebSocketException) as error:
+            raise ActuoError(
+                f"Cannot reach {self._address}: {error}. Is `actuo serve` running there?"
+            ) from error
+        return self._connection, self._receive(self._connection)
+
+    def _receive(self, connection: ClientConnection) -> bytes:
+        try:
+            message = connection.recv(self._timeout_s)
+        except TimeoutError as error:
+            raise ActuoError(f"{self._address} gave no reply within {self._timeout_s:g} s.") from error
+        except ConnectionClosed as error:
+            raise ActuoError(
+                f"The connection to {self._address} was lost. Call again to reconnect."
+            ) from error
+        if isinstance(message, str):  # The protocol's form of an error.
+            raise ActuoError(message)
+        return message

@@ -1,0 +1,111 @@
+"""A model with its codecs: NumPy in and out, in robot units."""
+
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from actuo.batch import Observation
+from actuo.checkpoint import Manifest
+from actuo.codec import Codec
+from actuo.errors import ActuoError
+from actuo.interface import Policy
+from actuo.models import Model
+from actuo.schema import to_plain
+
+
+class LocalPolicy(Policy):
+    def __init__(
+        self, manifest: Manifest, model: Model, device: torch.device, embodiment: str | None = None
+    ) -> None:
+        self._model = model.to(device).eval()
+        self._device = device
+        self._codecs = {codec.embodiment.name: codec for codec in manifest.codecs}
+        if embodiment is not None:
+            self._codecs = {embodiment: self._codec_for({"embodiment": embodiment})}
+        shapes = manifest.shapes
+        embodiments = {name: to_plain(codec.embodiment) for name, codec in self._codecs.items()}
+        self.metadata = {
+            "family": manifest.family,
+            "history": shapes.history,
+            "horizon": shapes.horizon,
+            "execute": manifest.execute,
+            "image_size": shapes.image_size,
+            "instruction": shapes.instruction,
+            "noise_shape": [shapes.horizon, shapes.action],
+            "embodiment": next(iter(embodiments.values())) if len(embodiments) == 1 else None,
+            "embodiments": embodiments,
+            "trained_on": " ".join(manifest.trained_on),
+        }
+
+    def infer(
+        self, observation: Mapping[str, Any], *, seed: int | None = None, noise: np.ndarray | None = None
+    ) -> dict[str, Any]:
+        return self._infer([observation], [self._draw_noise(seed, noise)])[0]
+
+    def infer_batch(
+        self, observations: Sequence[Mapping[str, Any]], seeds: Sequence[int]
+    ) -> list[dict[str, Any]]:
+        return self._infer(observations, [self._draw_noise(seed) for seed in seeds])
+
+    @torch.inference_mode()
+    def _infer(
+        self, observations: Sequence[Mapping[str, Any]], noise: list[np.ndarray]
+    ) -> list[dict[str, Any]]:
+        began = time.perf_counter()
+        codecs = [self._codec_for(observation) for observation in observations]
+        readings = [codec.read(observation) for codec, observation in zip(codecs, observations, strict=True)]
+        encoded = Observation.concatenate([c.encode(r) for c, r in zip(codecs, readings, strict=True)])
+        draws = torch.from_numpy(np.stack(noise)).to(self._device)
+        chunks = self._model.sample(encoded.to(self._device), draws).cpu().numpy()
+        if not np.isfinite(chunks).all():
+            raise ActuoError("The model gave actions that are not finite. Check the observation's units.")
+        actions = [
+            codec.decode_actions(chunk[None], reading.state[:, -1])[0]
+            for codec, chunk, reading in zip(codecs, chunks, readings, strict=True)
+        ]
+        elapsed_ms = 1000 * (time.perf_counter() - began)
+        return [{"actions": chunk, "policy_timing": {"infer_ms": elapsed_ms}} for chunk in actions]
+
+    def _codec_for(self, observation: Mapping[str, Any]) -> Codec:
+        """By the observation's `embodiment`, or else the one robot whose keys and shapes it has."""
+        if not isinstance(observation, Mapping):
+            raise ActuoError(
+                f"An observation is a dict of names to values, not {type(observation).__name__}."
+            )
+        names = ", ".join(self._codecs)
+        if (name := observation.get("embodiment")) is not None:
+            if not isinstance(name, str) or name not in self._codecs:
+                raise ActuoError(f"This policy drives {names}, not the embodiment {name!r}.")
+            return self._codecs[name]
+        if len(self._codecs) == 1:
+            return next(iter(self._codecs.values()))
+        fitting, faults = [], []
+        for name, codec in self._codecs.items():
+            try:
+                codec.read(observation)
+                fitting.append(codec)
+            except ActuoError as error:
+                faults.append(f"As {name}: {error}")
+        if not fitting:
+            raise ActuoError(f"The observation fits none of this policy's robots. {' '.join(faults)}")
+        if len(fitting) > 1:
+            raise ActuoError(f"The observation fits several robots. Set its 'embodiment' to one of {names}.")
+        return fitting[0]
+
+    def _draw_noise(self, seed: int | None, start: np.ndarray | None = None) -> np.ndarray:
+        """[draws, H, A], made on the host so that a seed means the same on every device."""
+        if seed is not None and not (isinstance(seed, int | np.integer) and seed >= 0):
+            raise ActuoError(f"The seed must be a whole number from 0 up, not {seed!r}.")
+        shape = tuple(self.metadata["noise_shape"])
+        # Given noise alone fixes the result too, though DDPM draws more along the way.
+        generator = np.random.default_rng(0 if seed is None and start is not None else seed)
+        noise = generator.standard_normal((self._model.noise_draws, *shape), dtype=np.float32)
+        if start is not None:
+            start = np.asarray(start)
+            if start.shape != shape or start.dtype.kind not in "iuf" or not np.isfinite(start).all():
+                raise ActuoError(f"The noise must be finite numbers of shape {shape}, not {start.shape}.")
+            noise[0] = start
+        return noise

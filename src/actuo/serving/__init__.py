@@ -1,0 +1,1 @@
+"""Serves a policy over openpi's websocket protocol."""
