@@ -1,0 +1,135 @@
+"""Presets: each turns a family's name and the data into a plan for the trainer."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+from actuo.checkpoint import Manifest
+from actuo.codec.statistics import STANDARD_BOUND
+from actuo.errors import ActuoError
+from actuo.models.chunk import ChunkConfig, GenerativeConfig, NetworkConfig, NetworkKind
+from actuo.models.diffusion import DiffusionConfig
+from actuo.nn.encoders import VisionConfig
+from actuo.training.plan import Plan, Schedule
+from actuo.training.sources import Source
+
+_COMPACT_NETWORKS = {
+    "mlp": NetworkConfig("mlp", width=192, depth=5),
+    "unet": NetworkConfig("unet", width=32, depth=3),
+    "transformer": NetworkConfig("transformer", width=96, depth=3),
+}
+_RESNET_18: dict[str, Any] = {"widths": (64, 128, 256, 512), "blocks": 2, "stem": "classic"}
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What the user asked for. None leaves a value to the preset, or to the policy being fine-tuned."""
+
+    preset: str | None = None
+    network: NetworkKind | None = None
+    vision_weights: str | None = None
+    history: int | None = None
+    horizon: int | None = None
+    execute: int | None = None
+    image_size: int | None = None
+    instruction: bool | None = None
+    steps: int | None = None
+    batch_size: int | None = None
+    learning_rate: float | None = None
+    seed: int | None = None
+
+
+def make_plan(
+    family: str, sources: Sequence[Source], choices: Choices, parent: Manifest | None = None
+) -> Plan:
+    preset = _paper if choices.preset == "paper" else _compact
+    plan = preset(family, sources, choices.network)
+    if parent is not None:
+        plan = _fine_tuning(plan, parent, choices)
+    if choices.vision_weights:
+        if not _has_cameras(sources):
+            raise ActuoError("--vision-weights needs an embodiment with a camera.")
+        # Pretrained weights only work with the statistics that they were trained under.
+        vision = replace(plan.model.vision, **_RESNET_18, norm="frozen")
+        schedule = replace(plan.schedule, learning_rate=min(plan.schedule.learning_rate, 3e-4))
+        plan = replace(plan, model=replace(plan.model, vision=vision), schedule=schedule)
+    plan = _with_choices(replace(plan, schedule=_with_choices(plan.schedule, choices)), choices)
+    return replace(plan, execute=min(plan.execute, plan.horizon)) if choices.execute is None else plan
+
+
+def _compact(family: str, sources: Sequence[Source], kind: NetworkKind | None) -> Plan:
+    """Learns in minutes on a laptop. The number of steps grows with the data, within bounds."""
+    frames, cameras = sum(len(source.training) for source in sources), _has_cameras(sources)
+    network, vision = _COMPACT_NETWORKS[kind or "mlp"], VisionConfig()
+    generative: dict[str, Any] = {"temperature": 0.5, "draws": 4 if cameras else 1}
+    model = {
+        "regression": ChunkConfig(network, vision),
+        "flow": GenerativeConfig(network, vision, **generative),
+        "diffusion": DiffusionConfig(
+            network, vision, **generative, spacing="trailing", clip=STANDARD_BOUND, preconditioned=True
+        ),
+    }[family]
+    batch_size, epochs = (64, 30) if cameras else (256, 150)
+    steps = min(max(round(epochs * frames / batch_size, -2), 1500), 30_000)
+    schedule = Schedule(int(steps), batch_size, 1e-3 if cameras else 3e-3, weight_decay=0.1, warmup=300)
+    history = max(source.embodiment.history for source in sources)
+    return Plan(family, model, history, 16, 8, 96, "standard", _has_instructions(sources), schedule)
+
+
+def _paper(family: str, sources: Sequence[Source], kind: NetworkKind | None) -> Plan:
+    """Diffusion Policy's published sizes for Push-T. The other families get the same networks."""
+    cameras = _has_cameras(sources)
+    if kind == "mlp":
+        raise ActuoError("The paper's networks are `unet` and `transformer`; `mlp` is the compact preset's.")
+    network = NetworkConfig("unet", width=512 if cameras else 256, depth=3)
+    if kind == "transformer":
+        network = NetworkConfig("transformer", width=256, depth=8, heads=4, dropout=0.1)
+    vision = VisionConfig(**_RESNET_18, crop=84 / 96, shift=6 / 96, jitter=0.0)
+    model = {
+        "regression": ChunkConfig(network, vision),
+        "flow": GenerativeConfig(network, vision),
+        "diffusion": DiffusionConfig(network, vision, sampling_steps=100, sampler="ddpm"),
+    }[family]
+    schedule = Schedule(
+        200_000, 64 if cameras else 256, 1e-4, 1e-6, warmup=500, betas=(0.95, 0.999), ema=0.9999
+    )
+    return Plan(family, model, 2, 16, 8, 96, "range", _has_instructions(sources), schedule)
+
+
+def _fine_tuning(plan: Plan, parent: Manifest, choices: Choices) -> Plan:
+    """The architecture is the parent's; the preset gives only the schedule, at a third of its rate."""
+    if parent.family != plan.family:
+        raise ActuoError(f"--from is a {parent.family} policy. Use `actuo train {parent.family}`.")
+    if choices.network or choices.vision_weights:
+        raise ActuoError("--from keeps the policy's architecture. Leave out --network and --vision-weights.")
+    shapes, schedule = parent.shapes, plan.schedule
+    is_compact = parent.model.network in _COMPACT_NETWORKS.values() and parent.model.vision.stem == "patch"
+    learning_rate = min(schedule.learning_rate / 3, 1.0 if is_compact else 1e-4)
+    return replace(
+        plan,
+        model=parent.model,
+        history=shapes.history,
+        horizon=shapes.horizon,
+        execute=parent.execute,
+        image_size=shapes.image_size,
+        scaling=parent.codecs[0].scaling,
+        instruction=shapes.instruction or plan.instruction,
+        schedule=replace(schedule, learning_rate=learning_rate),
+    )
+
+
+def _with_choices(settings: Any, choices: Choices) -> Any:
+    given = {field.name: getattr(choices, field.name, None) for field in fields(settings)}
+    return replace(settings, **{name: value for name, value in given.items() if value is not None})
+
+
+def _has_cameras(sources: Sequence[Source]) -> bool:
+    return any(source.embodiment.cameras for source in sources)
+
+
+def _has_instructions(sources: Sequence[Source]) -> bool:
+    """An instruction that never changes tells the model nothing."""
+    return (
+        len({prompt.strip().casefold() for source in sources for prompt in source.training.prompts} - {""})
+        > 1
+    )

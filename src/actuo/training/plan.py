@@ -1,0 +1,88 @@
+"""Everything that decides a run's result, and how it becomes a policy's manifest for given data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import Any
+
+from actuo.batch import Shapes
+from actuo.checkpoint import Manifest
+from actuo.codec import Codec, Scaling, geometry
+from actuo.data.table import Table, fingerprint
+from actuo.errors import ActuoError
+from actuo.training.sources import Source
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """AdamW, with a linear warm-up and a cosine decay to zero."""
+
+    steps: int
+    batch_size: int  # Over all processes.
+    learning_rate: float
+    weight_decay: float
+    warmup: int  # Steps; never more than a tenth of the run.
+    betas: tuple[float, ...] = (0.9, 0.99)
+    ema: float = 0.999  # The decay of the averaged weights, which are the ones that the policy uses.
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        _require_positive(steps=self.steps, batch_size=self.batch_size, learning_rate=self.learning_rate)
+        if not 0 <= self.seed < 2**63:
+            raise ActuoError(f"--seed must be from 0 up, not {self.seed}.")
+
+
+@dataclass(frozen=True)
+class Plan:
+    family: str
+    model: Any  # The family's `Config`.
+    history: int  # Frames observed,
+    horizon: int  # steps predicted,
+    execute: int  # and steps run before predicting again.
+    image_size: int
+    scaling: Scaling
+    instruction: bool
+    schedule: Schedule
+    vision_weights: str | None = None
+
+    def __post_init__(self) -> None:
+        _require_positive(history=self.history, horizon=self.horizon, execute=self.execute)
+        if self.image_size < 16:
+            raise ActuoError(f"--image-size must be at least 16, not {self.image_size}.")
+
+
+def fit_manifest(plan: Plan, sources: Sequence[Source], parent: Manifest | None = None) -> Manifest:
+    """Fits a codec to each embodiment. Fine-tuning keeps the parent's sizes and tags, not statistics."""
+    embodiments = {source.embodiment.name: source.embodiment for source in sources}
+    shapes = Shapes(
+        state=max(map(geometry.state_width, embodiments.values())),
+        action=max(map(geometry.action_width, embodiments.values())),
+        cameras=max(len(embodiment.cameras) for embodiment in embodiments.values()),
+        history=plan.history,
+        horizon=plan.horizon,
+        image_size=plan.image_size,
+        instruction=plan.instruction,
+        tagged=len(embodiments) > 1,
+    )
+    tags: dict[str, int] = {}
+    if parent is not None:
+        sizes = ("state", "action", "cameras", "tagged")
+        shapes = replace(shapes, **{n: max(getattr(shapes, n), getattr(parent.shapes, n)) for n in sizes})
+        tags = {codec.embodiment.name: codec.tag for codec in parent.codecs}
+    codecs = []
+    for name, embodiment in embodiments.items():
+        tables = [source.training for source in sources if source.embodiment.name == name]
+        pooled = tables[0] if len(tables) == 1 else Table([e for t in tables for e in t.episodes], embodiment)
+        tag = tags.setdefault(name, next(number for number in count() if number not in tags.values()))
+        codecs.append(Codec.fit(pooled, embodiment, shapes, plan.scaling, tag))
+    seen = {
+        fingerprint(episode, source.embodiment) for source in sources for episode in source.training.episodes
+    }
+    seen |= set(parent.trained_on if parent else ())
+    return Manifest(plan.family, plan.model, plan.execute, tuple(codecs), tuple(sorted(seen)))
+
+
+def _require_positive(**options: float) -> None:
+    for name, value in options.items():
+        if not 0 < value < float("inf"):
+            raise ActuoError(f"--{name.replace('_', '-')} must be above 0, not {value}.")
