@@ -8,7 +8,7 @@ from importlib import import_module
 from actuo.errors import ActuoError
 
 # Command `name` is the class `Name` in the module `name`.
-COMMANDS = ("convert",)
+COMMANDS = ("demo", "collect", "convert", "train", "eval", "serve")
 
 # The extra that brings each optional library.
 _EXTRAS = {

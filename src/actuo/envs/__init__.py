@@ -1,0 +1,60 @@
+"""Tasks on which policies are run. Each is a Gymnasium environment whose observations are dicts.
+
+An environment reports through `info`: `is_success`; and, if it can, `score` (the episode's so far; without
+it the score is the return), `outcome` (a word on how it ended), `position` (the robot's, for plots) and, on
+reset, `other_prompt` (an instruction that asks for something else in the same scene).
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from actuo.embodiment import Embodiment, load_embodiment
+from actuo.envs import detour
+from actuo.errors import ActuoError
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    make: Callable[[], gymnasium.Env]
+    embodiment: Embodiment
+    level: str | None = None
+    draw_scene: Callable[[Any], None] | None = None  # Draws on matplotlib axes what paths go through.
+
+    def expert(self, env: gymnasium.Env) -> Callable[[], np.ndarray]:
+        """Gives the scripted expert's next action in `env`. Unlike a policy, it sees all of the scene."""
+        if not hasattr(env.unwrapped, "expert_action"):
+            raise ActuoError(f"{self.name} has no scripted expert; detour has one.")
+        return env.unwrapped.expert_action
+
+
+def find_task(name: str, level: str | None = None, policy: Embodiment | None = None) -> Task:
+    """`detour`, `pusht` or a Gymnasium id. `policy` lets a task skip images that nobody looks at."""
+    if name == "detour":
+        level = level or detour.LEVELS[0]
+        if level not in detour.LEVELS:
+            raise ActuoError(f"detour has the levels {', '.join(detour.LEVELS)}, not {level!r}.")
+        return Task(name, partial(detour.Detour, level), load_embodiment(name), level, detour.draw_scene)
+    if level is not None:
+        raise ActuoError(f"{name} has no levels. Leave --level out.")
+    if name == "pusht":
+        from actuo.envs.pusht import PushT
+
+        cameras = load_embodiment("pusht-pixels").cameras
+        embodiment = replace(load_embodiment("pusht-state"), name=name, cameras=cameras)
+        return Task(name, partial(PushT, images=bool(policy and policy.cameras)), embodiment)
+    from actuo.envs.registered import describe_registered, make_registered
+
+    return Task(name, partial(make_registered, name, policy), describe_registered(name, policy))
+
+
+def episode_seed(seed: int, index: int, stream: int = 0) -> int:
+    """Depends on its arguments alone, and differs between streams, so that no two uses share a start."""
+    if seed < 0:
+        raise ActuoError(f"--seed must be from 0 up, not {seed}.")
+    return int(np.random.SeedSequence(seed, spawn_key=(index, stream)).generate_state(1)[0])

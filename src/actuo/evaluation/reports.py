@@ -1,0 +1,110 @@
+"""The HTML reports of both kinds of evaluation."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from actuo.report import BLUE, GREY, ORANGE, RED, data_uri, figure_uri, new_figure, write_page
+
+if TYPE_CHECKING:  # Either kind of evaluation works without the other's libraries.
+    from actuo.evaluation.closed_loop import TaskResult
+    from actuo.evaluation.open_loop import DataResult, Replay
+
+LABELS = {
+    "policy": "Policy",
+    "swapped_prompt": "Policy, other prompt",
+    "mean_action": "Mean action",
+    "repeated_action": "Last action repeated",
+}
+_COLOURS = {"policy": BLUE, "swapped_prompt": RED, "mean_action": GREY, "repeated_action": ORANGE}
+
+
+def write_task_report(path: Path, title: str, results: Mapping[str, "TaskResult"]) -> None:
+    """`results` holds one or more policies' runs on the same starts, by name."""
+    runs = [
+        {
+            "name": name,
+            "summary": result.summary,
+            "rollouts": result.rollouts,
+            "videos": [(r, data_uri("video/mp4", r.video)) for r in result.rollouts if r.video],
+        }
+        for name, result in results.items()
+    ]
+    outcomes = sorted({outcome for result in results.values() for outcome in result.summary["outcomes"]})
+    has_paths = all(result.task.draw_scene for result in results.values())
+    plot_title, plot = ("Paths", _plot_paths(results)) if has_paths else ("Scores", _plot_scores(results))
+    write_page(
+        path, "closed_loop.html", title=title, runs=runs, outcomes=outcomes, plot_title=plot_title, plot=plot
+    )
+
+
+def write_data_report(path: Path, title: str, result: "DataResult") -> None:
+    write_page(
+        path,
+        "open_loop.html",
+        title=title,
+        summary=result.summary,
+        labels=LABELS,
+        horizon=result.replays[0].predicted.shape[1],
+        step_plot=_plot_error_by_step(result.summary["error_by_step"]),
+        episode_plots=[
+            (replay.index, _plot_replay(replay, result.robot.action_names)) for replay in result.replays
+        ],
+    )
+
+
+def _plot_paths(results: Mapping[str, "TaskResult"]) -> str:
+    with new_figure(3.0 * len(results) + 0.3, 3.4) as figure:
+        panels = figure.subplots(1, len(results), squeeze=False, sharey=True)[0]
+        for axes, (name, result) in zip(panels, results.items(), strict=True):
+            assert result.task.draw_scene
+            result.task.draw_scene(axes)
+            for rollout in result.rollouts[:200]:
+                axes.plot(
+                    *np.transpose(rollout.path), color=BLUE if rollout.success else RED, lw=0.6, alpha=0.35
+                )
+            axes.set(title=f"{name}: {result.summary['success_rate']:.0%}", aspect="equal")
+            axes.label_outer()
+        figure.supxlabel("Blue paths succeeded; red ones failed.", fontsize=9)
+        return figure_uri(figure)
+
+
+def _plot_scores(results: Mapping[str, "TaskResult"]) -> str:
+    with new_figure(7.2, 2.6) as figure:
+        axes = figure.subplots()
+        for result in results.values():
+            ranked = sorted(result.rollouts, key=lambda rollout: rollout.score)
+            colours = [BLUE if rollout.success else ORANGE for rollout in ranked]
+            axes.scatter(range(1, len(ranked) + 1), [rollout.score for rollout in ranked], s=9, c=colours)
+        axes.set(xlabel="Episodes, worst first (blue ones succeeded)", ylabel="Score")
+        return figure_uri(figure)
+
+
+def _plot_error_by_step(errors: Mapping[str, list[float]]) -> str:
+    with new_figure(6, 2.8) as figure:
+        axes = figure.subplots()
+        for name, values in errors.items():
+            axes.plot(values, ".-", color=_COLOURS[name], label=LABELS[name])
+        axes.set(xlabel="Step of the chunk", ylabel="Error over all dimensions", ylim=(0, None))
+        axes.legend()
+        return figure_uri(figure)
+
+
+def _plot_replay(replay: "Replay", names: list[str]) -> str:
+    frames, horizon, _ = replay.predicted.shape
+    columns = 1 if len(names) < 3 else 2 if len(names) < 17 else 4
+    rows = math.ceil(len(names) / columns)
+    steps = np.arange(0, frames, horizon)[:, None] + np.arange(horizon)
+    chunks = np.where((steps < frames)[..., None], replay.predicted[::horizon], np.nan)
+    with new_figure(9, 1.35 * rows + 0.6) as figure:
+        for column, name in enumerate(names):
+            axes: Any = figure.add_subplot(rows, columns, column + 1, title=name)
+            [recorded] = axes.plot(replay.recorded[:, column], color=GREY, lw=1.6)
+            predicted = axes.plot(steps.T, chunks[..., column].T, ".-", color=BLUE, lw=1, ms=4, markevery=[0])
+        labels = ["Recorded", "Predicted chunks, each starting at a dot"]
+        figure.legend([recorded, predicted[0]], labels, loc="outside upper center", ncols=2)
+        figure.supxlabel("Frame", fontsize=9)
+        return figure_uri(figure)

@@ -1,0 +1,70 @@
+"""Self-contained HTML pages: pictures, plots and videos are inside the file, and all text is escaped."""
+
+import base64
+import io
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+
+from actuo.files import write_text
+
+BLUE, ORANGE, GREY, RED = "#2563c9", "#d9770b", "#7b818c", "#c93030"
+
+_STYLE: Any = {
+    "text.parse_math": False,  # Names from users' data may hold dollar signs.
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "font.size": 9,
+    "legend.frameon": False,
+}
+
+
+def write_page(path: Path, template: str, **values: Any) -> None:
+    """Fills one of `templates/` and writes it."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__name__), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    write_text(path, environment.get_template(template).render(values))
+
+
+@contextmanager
+def new_figure(width: float, height: float) -> Iterator[Figure]:
+    """A figure of that size in inches, in the pages' style. Call `figure_uri` inside the block."""
+    with matplotlib.rc_context(_STYLE):
+        yield Figure(figsize=(width, height), layout="constrained")
+
+
+def figure_uri(figure: Figure) -> str:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=140)
+    return data_uri("image/png", buffer.getvalue())
+
+
+def encode_video(frames: Sequence[np.ndarray], fps: float) -> bytes:
+    """uint8 [H, W, 3] frames as H.264 in mp4, which every browser plays."""
+    import av
+
+    buffer = io.BytesIO()
+    with av.open(buffer, "w", format="mp4") as container:
+        stream = container.add_stream(
+            "libx264", Fraction(fps).limit_denominator(1001), {"preset": "veryfast"}
+        )
+        assert isinstance(stream, av.VideoStream)
+        stream.height, stream.width = (
+            side - side % 2 for side in frames[0].shape[:2]
+        )  # H.264 needs even sides.
+        for frame in frames:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(frame), "rgb24")))
+        container.mux(stream.encode())
+    return buffer.getvalue()
+
+
+def data_uri(media_type: str, content: bytes) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
