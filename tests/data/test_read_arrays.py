@@ -115,8 +115,10 @@ def test_an_unused_array_of_zeros_without_chunks_blocks_nothing(tmp_path):
     assert_holds(open_dataset(path), demos())
 
 
+@pytest.mark.filterwarnings("error")
 def test_a_zipped_folder(tmp_path):
     path = replay_buffer(tmp_path / "set", demos())
+    (path / "data/.DS_Store").touch()
     assert_holds(open_dataset(shutil.make_archive(path, "zip", tmp_path, path.name)), demos())
 
 

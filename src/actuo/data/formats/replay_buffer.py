@@ -5,6 +5,7 @@ import json
 import logging
 import math
 import re
+import warnings
 import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -29,7 +30,8 @@ _log = logging.getLogger(__name__)
 
 
 def read_replay_buffer(path: Path) -> Dataset:
-    with reading(path):
+    with reading(path), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r"Object at \.")  # Such as macOS's .DS_Store.
         root, wrap = _open(path)
         if "meta/episode_ends" not in root or not isinstance(data := root.get("data"), zarr.Group):
             raise ActuoError(f"{path} needs a `data` group and a `meta/episode_ends` array.")
