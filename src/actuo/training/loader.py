@@ -1,6 +1,6 @@
 """Training batches. Each is a function of the seed and the step alone, so resuming needs no loader state."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -10,10 +10,12 @@ from actuo.batch import Batch
 from actuo.codec import Codec
 from actuo.codec.reading import Readings
 from actuo.data.frame_store import FrameStore
+from actuo.data.parallel import map_ahead
 from actuo.data.table import Table
 
 # How often an optional camera is hidden, so that the model learns to do without it.
 _CAMERA_DROPOUT = 0.2
+_BATCHES_AHEAD = 2
 
 
 class Samples:
@@ -26,6 +28,10 @@ class Samples:
         cameras = codec.embodiment.cameras
         self._stores = [FrameStore(table.episodes, c.key, codec.shapes.image_size, advance) for c in cameras]
         self._dropout = _CAMERA_DROPOUT * np.array([camera.optional for camera in cameras], dtype=bool)
+
+    @property
+    def streams(self) -> bool:
+        return any(store.streams for store in self._stores)
 
     def batch(self, rows: np.ndarray, generator: np.random.Generator) -> Batch:
         table, shapes = self.table, self._codec.shapes
@@ -66,6 +72,12 @@ class Loader:
         generator = np.random.default_rng([self._seed, step, self._rank])
         pairs = zip(self._datasets, self.rows(step), strict=True)
         return Batch.concatenate([dataset.batch(rows, generator) for dataset, rows in pairs if len(rows)])
+
+    def batches(self, steps: range, device: torch.device) -> Generator[Batch, None, None]:
+        """The batch of each step. They are made ahead unless that only takes the cores from the model."""
+        if device.type == "cpu" and not any(dataset.streams for dataset in self._datasets):
+            return (self.batch(step) for step in steps)
+        return map_ahead(self.batch, steps, threads=1, ahead=_BATCHES_AHEAD)
 
     def rows(self, step: int) -> list[np.ndarray]:
         """This rank's rows of each dataset."""

@@ -5,7 +5,7 @@ import json
 import logging
 import time
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -15,6 +15,7 @@ from torch import Tensor
 
 from actuo.checkpoint import Manifest
 from actuo.codec.text import tokenise
+from actuo.data.cache import check_cache_is_outside
 from actuo.devices import has_bf16
 from actuo.errors import ActuoError
 from actuo.progress import progress
@@ -54,6 +55,7 @@ def train(
     for source in sources:
         if out.resolve().is_relative_to(source.path.resolve()):
             raise ActuoError(f"{out} is inside the dataset {source.path}. Choose an --out elsewhere.")
+        check_cache_is_outside(source.path)
         if plan.instruction:
             for prompt in source.training.prompts:  # One that is too long is refused now, not hours in.
                 tokenise([prompt])
@@ -111,9 +113,10 @@ class _Loop:
         saved, began = done, time.monotonic()
         recent: list[dict[str, Tensor]] = []
         curves = Curves(self._folder.logs if leads else None, done)
-        with curves, progress("Training", steps, done, show=leads) as advance:
-            for step in range(done + 1, steps + 1):
-                recent.append(self._learner.step(self._loader.batch(step - 1), step - 1))
+        batches = self._loader.batches(range(done, steps), self._ranks.device)
+        with curves, closing(batches), progress("Training", steps, done, show=leads) as advance:
+            for step, batch in enumerate(batches, done + 1):
+                recent.append(self._learner.step(batch, step - 1))
                 saving = step % save_every == 0 or step == steps
                 if not saving and step % _LOG_EVERY:
                     continue
