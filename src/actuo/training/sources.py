@@ -3,10 +3,12 @@
 import hashlib
 import logging
 import math
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from actuo.data.checks import warn_of_problems
 from actuo.data.dataset import Dataset, Episode
 from actuo.data.describe import describe
 from actuo.data.formats import open_dataset
@@ -73,6 +75,8 @@ def open_sources(
             if len(data) == 1:
                 raise
             raise ActuoError(f"In {location} (dataset {number}): {error}") from error
+        if os.environ.get("RANK", "0") == "0":  # Under torchrun, every process would say the same.
+            warn_of_problems(dataset, source.embodiment)
         sources.append(replace(source, weight=weights[number]) if weights else source)
     return _with_distinct_names(sources)
 

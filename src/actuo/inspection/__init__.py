@@ -1,0 +1,1 @@
+"""Says what a dataset holds and what is wrong with it."""

@@ -1,0 +1,44 @@
+"""Writes an embodiment as the shortest TOML that `load_embodiment` reads back as the same one."""
+
+from dataclasses import fields
+from typing import Any
+
+from actuo.embodiment import Camera, Embodiment, Part
+
+
+def embodiment_toml(embodiment: Embodiment) -> str:
+    """`widths` is left out, as the data fills it in."""
+    tables = ("cameras", "state", "action")
+    blocks = [_entries(embodiment, {*tables, "widths"})]
+    for table in tables:
+        blocks += [f"[[{table}]]\n{_entries(item, _implied(item))}" for item in getattr(embodiment, table)]
+    return "\n".join(blocks)
+
+
+def _implied(item: Camera | Part) -> set[str]:
+    implied = {"name"} if item.name == item.key else set()
+    if isinstance(item, Part) and item.dimensions == Part(item.key, item.name, size=item.size).dimensions:
+        implied.add("dimensions")
+    return implied
+
+
+def _entries(item: Any, left_out: set[str]) -> str:
+    stated = (f.name for f in fields(item) if f.name not in left_out and getattr(item, f.name) != f.default)
+    return "".join(f"{name} = {_value(getattr(item, name))}\n" for name in stated)
+
+
+def _value(value: object) -> str:
+    if isinstance(value, tuple):
+        return f"[{', '.join(map(_value, value))}]"
+    if isinstance(value, str):
+        return f'"{"".join(map(_character, value))}"'
+    return str(value).lower()
+
+
+def _character(character: str) -> str:
+    """Escapes what TOML forbids, and what would not survive being copied from a terminal."""
+    if character in '"\\':
+        return "\\" + character
+    if "\ud800" <= character <= "\udfff":  # From a folder's name that is not UTF-8. TOML cannot hold it.
+        return "\ufffd"
+    return character if character.isprintable() else f"\\U{ord(character):08X}"
