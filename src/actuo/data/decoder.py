@@ -1,7 +1,9 @@
 """One open video file: lists its frames without decoding, and decodes any of them exactly."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import closing
 from dataclasses import dataclass
+from typing import cast
 
 import av
 import numpy as np
@@ -100,8 +102,10 @@ class Decoder:
 
     def _decode(self) -> Iterator[av.VideoFrame]:
         can_skip = self._codec.name == "h264"  # Elsewhere, frames marked as no reference may still be one.
-        for packet in self._container.demux(self._stream):
-            if can_skip:
-                early = packet.pts is not None and packet.pts < self._wanted
-                self._codec.skip_frame = "NONREF" if early else "DEFAULT"
-            yield from self._codec.decode(packet)
+        # PyAV frees its read buffer only if the generator is closed, and each seek would leak one.
+        with closing(cast(Generator[av.Packet, None, None], self._container.demux(self._stream))) as packets:
+            for packet in packets:
+                if can_skip:
+                    early = packet.pts is not None and packet.pts < self._wanted
+                    self._codec.skip_frame = "NONREF" if early else "DEFAULT"
+                yield from self._codec.decode(packet)
