@@ -21,6 +21,7 @@ from actuo.errors import ActuoError
 from actuo.images import fit_image
 
 logger = logging.getLogger(__name__)
+_said: dict[str, object] = {}
 
 PIECE_BYTES = 8 << 20  # Bounds each decoding thread's memory, and spreads a long episode over the cores.
 
@@ -176,6 +177,7 @@ def _method(size: int) -> str:
     return digest.hexdigest()
 
 
-@cache
 def _say_once(message: str) -> None:
-    logger.warning("%s", message)
+    mine = object()
+    if _said.setdefault(message, mine) is mine:  # Atomic, as several threads meet a full disk together.
+        logger.warning("%s", message)

@@ -1,0 +1,50 @@
+"""Benchmarks. A case is a function from a `Setup` to `Figure`s; to add one, list it in `CASES`."""
+
+import logging
+import platform
+import tempfile
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+from pkgutil import resolve_name
+
+from actuo.bench.figures import Figure
+from actuo.bench.setup import Setup, find_peer
+from actuo.data.parallel import cores
+from actuo.errors import ActuoError, choices_hint
+
+logger = logging.getLogger(__name__)
+
+# By name, so that each case imports what it needs only when it runs.
+CASES = {
+    "warm": "actuo.bench.loading:warm",
+    "first-pass": "actuo.bench.loading:first_pass",
+    "streaming": "actuo.bench.loading:streaming",
+    "recording": "actuo.bench.recording:recording",
+    "scaling": "actuo.bench.scaling:scaling",
+    "inference": "actuo.bench.inference:inference",
+    "startup": "actuo.bench.startup:startup",
+}
+
+
+def run_cases(
+    names: Sequence[str], data: Sequence[str], peer: str | None, history: int, policy: str | None
+) -> tuple[dict[str, object], list[Figure]]:
+    """A description of the machine, and the figures of the named cases, or else of all."""
+    for name in (name for name in names if name not in CASES):
+        raise ActuoError(f"There is no case {name!r}. {choices_hint(name, CASES)}")
+    if not 1 <= history <= 64:
+        raise ActuoError(f"--history must be from 1 to 64, not {history}.")
+    figures: list[Figure] = []
+    with tempfile.TemporaryDirectory(prefix="actuo-bench-") as scratch:
+        setup = Setup(Path(scratch), tuple(data), find_peer(peer), history, policy)
+        for name in dict.fromkeys(names or CASES):
+            logger.info("Measuring %s.", name)
+            figures += resolve_name(CASES[name])(setup)
+    machine = {
+        "platform": f"{platform.system()} {platform.machine()}",
+        "cores": cores(),
+        "python": platform.python_version(),
+        "actuo": version("actuo"),
+    }
+    return machine | setup.peer_versions, figures

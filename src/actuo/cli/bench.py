@@ -1,0 +1,36 @@
+import json
+from dataclasses import dataclass
+from typing import Annotated
+
+from tyro.conf import FlagCreatePairsOff, Positional, arg
+
+from actuo.cli.tables import print_table
+
+
+@dataclass(frozen=True)
+class Bench:
+    """Measure Actuo's speed on this machine, beside LeRobot's where that is installed."""
+
+    cases: Annotated[Positional[tuple[str, ...]], arg(metavar="CASE")] = ()
+    """warm, first-pass, streaming, recording, scaling, inference or startup. By default all of them."""
+    data: Annotated[tuple[str, ...], arg(metavar="DATA")] = ()
+    """Datasets with a camera; LeRobot reads only v3.0. By default, made-up video at 96x96 and 640x480."""
+    peer: Annotated[str | None, arg(metavar="PYTHON")] = None
+    """A Python that has LeRobot, or `none`. By default .venv-peers/bin/python if `make peers` built it."""
+    history: int = 2
+    """Frames in each training sample."""
+    policy: str | None = None
+    """A run folder for `inference`, in place of the Push-T presets with random weights."""
+    json: FlagCreatePairsOff[bool] = False
+    """Print the results as one JSON object."""
+
+    def run(self) -> None:
+        from actuo.bench import run_cases
+        from actuo.bench.figures import HEADER
+
+        machine, figures = run_cases(self.cases, self.data, self.peer, self.history, self.policy)
+        if self.json:
+            print(json.dumps({"machine": machine, "figures": [figure.plain() for figure in figures]}))
+        else:
+            print(", ".join(f"{name} {value}" for name, value in machine.items()))
+            print_table(HEADER, [figure.row() for figure in figures])
