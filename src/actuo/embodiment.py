@@ -94,6 +94,11 @@ class Part:
         return slice(self.start, self.start + self.size)
 
     @property
+    def is_difference(self) -> bool:
+        """Whether a model sees it as a change, and not as a place."""
+        return self.relative_to is not None or self.mode != "absolute"
+
+    @property
     def to_si(self) -> float:
         """The factor that gives metres or radians; 1 for any other unit."""
         return UNITS[self.unit][1] if self.unit in UNITS else 1.0
@@ -122,6 +127,15 @@ class Part:
 
 
 @dataclass(frozen=True)
+class View:
+    """A planar pose in the state, an object's or a mobile base's, from which a model sees the rest."""
+
+    position: str  # The names of two state parts: x and y,
+    heading: str  # and the angle from x towards y.
+    origin: tuple[float, ...] = (0.0, 0.0)  # The middle of the workspace.
+
+
+@dataclass(frozen=True)
 class Embodiment:
     name: str
     action: tuple[Part, ...]
@@ -129,6 +143,7 @@ class Embodiment:
     cameras: tuple[Camera, ...] = ()
     fps: float | None = None
     history: int = 1  # Frames that a compact policy sees: 2 where one frame hides how things move.
+    view: View | None = None
     widths: dict[str, int] = field(default_factory=dict)  # Each key's whole width, filled in from the data.
 
     def __post_init__(self) -> None:
@@ -147,6 +162,14 @@ class Embodiment:
                 raise ActuoError(f"State part {part.name!r} has `relative_to`, which is for actions only.")
         for part in self.action:
             self.anchor(part)
+        if self.view:
+            found = {(part.name, part.kind, part.size) for part in self.state if not part.is_difference}
+            wanted = {(self.view.position, "position", 2), (self.view.heading, "angle", 1)}
+            if not wanted <= found or len(self.view.origin) != 2:
+                raise ActuoError(
+                    '[view] needs `position` to name a state part of kind "position" and size 2, `heading` '
+                    'to name one of kind "angle" and size 1, and `origin` to be two numbers.'
+                )
 
     def anchor(self, action: Part) -> Part | None:
         """The state part that `action` is relative to, if any."""

@@ -73,7 +73,7 @@ def _compact(family: str, sources: Sequence[Source], kind: NetworkKind | None) -
     steps = min(max(round(epochs * frames / batch_size, -2), 1500), 30_000)
     schedule = Schedule(int(steps), batch_size, 1e-3 if cameras else 3e-3, weight_decay=0.1, warmup=300)
     history = max(source.embodiment.history for source in sources)
-    return Plan(family, model, history, 16, 8, 96, "standard", _has_instructions(sources), schedule)
+    return Plan(family, model, history, 16, 4, 96, "standard", _has_instructions(sources), schedule)
 
 
 def _paper(family: str, sources: Sequence[Source], kind: NetworkKind | None) -> Plan:
@@ -81,7 +81,9 @@ def _paper(family: str, sources: Sequence[Source], kind: NetworkKind | None) -> 
     cameras = _has_cameras(sources)
     if kind == "mlp":
         raise ActuoError("The paper's networks are `unet` and `transformer`; `mlp` is the compact preset's.")
-    network = NetworkConfig("unet", width=512 if cameras else 256, depth=3)
+    network = NetworkConfig(
+        "unet", width=512 if cameras else 256, depth=3, level_width=128 if cameras else 256
+    )
     if kind == "transformer":
         network = NetworkConfig("transformer", width=256, depth=8, heads=4, dropout=0.1)
     vision = VisionConfig(**_RESNET_18, crop=84 / 96, shift=6 / 96, jitter=0.0)

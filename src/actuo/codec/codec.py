@@ -27,12 +27,16 @@ class Codec:
     scaling: Scaling
     state: Statistics  # Both are of features: after angles, rotations and relative actions are dealt with.
     actions: Statistics
+    # With standard scaling, earlier frames are given as differences from the newest, on a scale of their own.
+    # As plain frames they would be near-copies of it, with the motion lost in their last digits.
+    motion: Statistics | None = None
     tag: int = 0  # The number by which the model knows this embodiment.
     needs_prompt: bool = False  # Every training frame had an instruction, and the model reads them.
 
     def __post_init__(self) -> None:
         for name, statistics, width, room in (
             ("state", self.state, geometry.state_width(self.embodiment), self.shapes.state),
+            ("motion", self.motion or self.state, geometry.state_width(self.embodiment), self.shapes.state),
             ("action", self.actions, geometry.action_width(self.embodiment), self.shapes.action),
         ):
             if not len(statistics.mean) == width <= room:
@@ -53,9 +57,19 @@ class Codec:
         future, real = table.future(rows, horizon)
         actions = geometry.action_features(embodiment, table.actions[future], table.state[rows])[real]
         state = geometry.state_features(embodiment, table.state)
+        motion = None
+        if scaling == "standard" and shapes.history > 1:
+            motion = Statistics.of(state[table.past(np.arange(len(table)), shapes.history)[:, 0]] - state)
         needs_prompt = shapes.instruction and all(prompt.strip() for prompt in table.prompts)
         return Codec(
-            embodiment, shapes, scaling, Statistics.of(state), Statistics.of(actions), tag, needs_prompt
+            embodiment,
+            shapes,
+            scaling,
+            Statistics.of(state),
+            Statistics.of(actions),
+            motion,
+            tag,
+            needs_prompt,
         )
 
     def read(self, observation: Mapping[str, Any]) -> Readings:
@@ -67,7 +81,10 @@ class Codec:
 
     def encode(self, readings: Readings) -> Observation:
         centre, scale = self._state_scaling
-        state = (geometry.state_features(self.embodiment, readings.state) - centre) / scale
+        features = geometry.state_features(self.embodiment, readings.state)
+        state = (features - centre) / scale
+        if self.motion is not None:
+            state[:, :-1] = (features[:, :-1] - features[:, -1:]) / self._motion_scale
         count, shapes = len(state), self.shapes
         arrays = {
             "state": _pad(state.astype(np.float32), shapes.state),
@@ -95,6 +112,11 @@ class Codec:
     @cached_property
     def _state_scaling(self) -> tuple[np.ndarray, np.ndarray]:
         return self.state.centre_and_scale(self.scaling)
+
+    @cached_property
+    def _motion_scale(self) -> np.ndarray:
+        assert self.motion is not None
+        return self.motion.centre_and_scale(self.scaling)[1]
 
     @cached_property
     def _action_scaling(self) -> tuple[np.ndarray, np.ndarray]:

@@ -10,6 +10,7 @@
 import numpy as np
 
 from actuo import rotations
+from actuo.codec.view import Viewpoint
 from actuo.embodiment import Embodiment, Part, split_parts
 
 
@@ -23,31 +24,36 @@ def action_width(embodiment: Embodiment) -> int:
 
 def state_features(embodiment: Embodiment, state: np.ndarray) -> np.ndarray:
     """[..., state size] to [..., state features]."""
-    features = [_encode(part, values, None) for part, values in split_parts(embodiment.state, state)]
+    view, features = Viewpoint.of(embodiment, state), []
+    for part, values in split_parts(embodiment.state, state):
+        share = _encode(part, values, None)
+        features.append(view.enter(part, share) if view else share)
     return np.concatenate(features, axis=-1) if features else state
 
 
 def action_features(embodiment: Embodiment, actions: np.ndarray, state: np.ndarray) -> np.ndarray:
-    """Chunks [B, H, action size], that begin at `state` [B, state size], to [B, H, features]."""
-    parts = split_parts(embodiment.action, actions)
-    return np.concatenate([_encode(p, values, _anchor(embodiment, p, state)) for p, values in parts], axis=-1)
+    """Chunks [B, H, action size] that begin at `state` [B, state size], to [B, H, features]."""
+    view, features = Viewpoint.of(embodiment, state[:, None]), []
+    for part, values in split_parts(embodiment.action, actions):
+        share = _encode(part, values, _anchor(embodiment, part, state))
+        features.append(view.enter(part, share) if view else share)
+    return np.concatenate(features, axis=-1)
 
 
 def actions_from_features(embodiment: Embodiment, features: np.ndarray, state: np.ndarray) -> np.ndarray:
     """The inverse of `action_features`. Angles and rotations come back without a jump along the chunk."""
+    view, actions = Viewpoint.of(embodiment, state[:, None]), []
     shares = np.split(features, np.cumsum([_width(part) for part in embodiment.action])[:-1], axis=-1)
-    parts = zip(embodiment.action, shares, strict=True)
-    return np.concatenate([_decode(p, share, _anchor(embodiment, p, state)) for p, share in parts], axis=-1)
-
-
-def _is_difference(part: Part) -> bool:
-    return part.relative_to is not None or part.mode != "absolute"
+    for part, share in zip(embodiment.action, shares, strict=True):
+        share = view.leave(part, share) if view else share
+        actions.append(_decode(part, share, _anchor(embodiment, part, state)))
+    return np.concatenate(actions, axis=-1)
 
 
 def _width(part: Part) -> int:
     if part.rotation:
-        return 3 if _is_difference(part) else 6
-    return 2 * part.size if part.kind == "angle" and not _is_difference(part) else part.size
+        return 3 if part.is_difference else 6
+    return 2 * part.size if part.kind == "angle" and not part.is_difference else part.size
 
 
 def _anchor(embodiment: Embodiment, action: Part, state: np.ndarray) -> np.ndarray | None:
@@ -66,7 +72,7 @@ def _encode(part: Part, values: np.ndarray, anchor: np.ndarray | None) -> np.nda
         matrix = part.to_matrix(values)
         if anchor is not None:
             return rotations.difference(matrix, part.to_matrix(anchor))
-        return rotations.from_matrix(matrix, "axis_angle" if _is_difference(part) else "rot6d")
+        return rotations.from_matrix(matrix, "axis_angle" if part.is_difference else "rot6d")
     if anchor is not None:
         values = values - anchor
     if part.kind != "angle":
@@ -81,12 +87,12 @@ def _encode(part: Part, values: np.ndarray, anchor: np.ndarray | None) -> np.nda
 
 def _decode(part: Part, features: np.ndarray, anchor: np.ndarray | None) -> np.ndarray:
     if part.rotation:
-        matrix = rotations.to_matrix(features, "axis_angle" if _is_difference(part) else "rot6d")
+        matrix = rotations.to_matrix(features, "axis_angle" if part.is_difference else "rot6d")
         if anchor is not None:
             matrix = matrix @ part.to_matrix(anchor)
         return part.chunk_from_matrices(matrix, anchor)
     if part.kind == "angle":
-        if not _is_difference(part):
+        if not part.is_difference:
             cosine, sine = np.split(features, 2, axis=-1)
             features = np.unwrap(np.arctan2(sine, cosine), axis=1)
         features = features / part.to_si

@@ -9,7 +9,9 @@ from actuo.embodiment import Camera, Embodiment, Part
 def embodiment_toml(embodiment: Embodiment) -> str:
     """`widths` is left out, as the data fills it in."""
     tables = ("cameras", "state", "action")
-    blocks = [_entries(embodiment, {*tables, "widths"})]
+    blocks = [_entries(embodiment, {*tables, "view", "widths"})]
+    if embodiment.view:
+        blocks.append(f"[view]\n{_entries(embodiment.view, set())}")
     for table in tables:
         blocks += [f"[[{table}]]\n{_entries(item, _implied(item))}" for item in getattr(embodiment, table)]
     return "\n".join(blocks)

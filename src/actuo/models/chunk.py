@@ -22,8 +22,13 @@ class NetworkConfig:
     kind: NetworkKind
     width: int  # For the U-Net, that of its first stage; each later one doubles it.
     depth: int  # Blocks, stages or layers.
+    level_width: int = 128  # Of the U-Net's embedding of the noise level.
     heads: int = 4  # These two are the transformer's.
     dropout: float = 0.0
+
+    def __post_init__(self) -> None:
+        if not (0 < self.width <= 8192 and 0 < self.depth <= 64):
+            raise ActuoError(f"A network's width must be from 1 to 8192, and its depth from 1 to 64: {self}.")
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,8 @@ class GenerativeConfig(ChunkConfig):
     def __post_init__(self) -> None:
         if not 1 <= self.sampling_steps <= 100:
             raise ActuoError(f"Sampling steps must be from 1 to 100, not {self.sampling_steps}.")
+        if not 0 <= self.temperature <= 2:
+            raise ActuoError(f"The temperature must be from 0 to 2, not {self.temperature}.")
 
 
 @dataclass(frozen=True)
@@ -92,7 +99,8 @@ def _build_network(config: NetworkConfig, shapes: Shapes, context: int) -> nn.Mo
         case "mlp":
             return ChunkMLP(action, horizon, history * context, width, depth)
         case "unet":
-            return ChunkUNet(action, history * context, tuple(width << stage for stage in range(depth)))
+            widths = tuple(width << stage for stage in range(depth))
+            return ChunkUNet(action, history * context, widths, config.level_width)
         case "transformer":
             return ChunkTransformer(
                 action, horizon, history, context, width, depth, config.heads, config.dropout

@@ -8,7 +8,6 @@ from torch.nn import functional
 
 from actuo.nn.levels import step_embedding
 
-_LEVEL_WIDTH = 128
 _KERNEL = 5
 _GROUPS = 8
 
@@ -19,11 +18,11 @@ def _convolution(inputs: int, outputs: int) -> nn.Sequential:
 
 
 class FilmBlock(nn.Module):
-    def __init__(self, inputs: int, outputs: int, context: int) -> None:
+    def __init__(self, inputs: int, outputs: int, condition: int) -> None:
         super().__init__()
         self.first = _convolution(inputs, outputs)
         self.second = _convolution(outputs, outputs)
-        self.film = nn.Linear(_LEVEL_WIDTH + context, 2 * outputs)
+        self.film = nn.Linear(condition, 2 * outputs)
         self.skip = nn.Identity() if inputs == outputs else nn.Conv1d(inputs, outputs, 1)
 
     def forward(self, features: Tensor, condition: Tensor) -> Tensor:
@@ -37,10 +36,10 @@ class FilmBlock(nn.Module):
 class Stage(nn.Module):
     """Two blocks, and the change of rate that follows them."""
 
-    def __init__(self, inputs: int, outputs: int, context: int, resample: nn.Module) -> None:
+    def __init__(self, inputs: int, outputs: int, condition: int, resample: nn.Module) -> None:
         super().__init__()
-        self.first = FilmBlock(inputs, outputs, context)
-        self.second = FilmBlock(outputs, outputs, context)
+        self.first = FilmBlock(inputs, outputs, condition)
+        self.second = FilmBlock(outputs, outputs, condition)
         self.resample = resample
 
     def forward(self, features: Tensor, condition: Tensor) -> tuple[Tensor, Tensor]:
@@ -50,20 +49,21 @@ class Stage(nn.Module):
 
 
 class ChunkUNet(nn.Module):
-    def __init__(self, action: int, context: int, widths: tuple[int, ...]) -> None:
+    def __init__(self, action: int, context: int, widths: tuple[int, ...], level_width: int) -> None:
         """`context` is the width of the whole history's features."""
         super().__init__()
+        self.level_width, condition = level_width, level_width + context
         self.level = nn.Sequential(
-            nn.Linear(_LEVEL_WIDTH, 4 * _LEVEL_WIDTH), nn.Mish(), nn.Linear(4 * _LEVEL_WIDTH, _LEVEL_WIDTH)
+            nn.Linear(level_width, 4 * level_width), nn.Mish(), nn.Linear(4 * level_width, level_width)
         )
         halve = [*(nn.Conv1d(width, width, 3, 2, 1) for width in widths[:-1]), nn.Identity()]
         self.down = nn.ModuleList(
-            Stage(inputs, outputs, context, resample)
+            Stage(inputs, outputs, condition, resample)
             for (inputs, outputs), resample in zip(pairwise((action, *widths)), halve, strict=True)
         )
-        self.middle = Stage(widths[-1], widths[-1], context, nn.Identity())
+        self.middle = Stage(widths[-1], widths[-1], condition, nn.Identity())
         self.up = nn.ModuleList(
-            Stage(2 * inputs, outputs, context, nn.ConvTranspose1d(outputs, outputs, 4, 2, 1))
+            Stage(2 * inputs, outputs, condition, nn.ConvTranspose1d(outputs, outputs, 4, 2, 1))
             for inputs, outputs in pairwise(widths[::-1])
         )
         self.output = nn.Sequential(_convolution(widths[0], widths[0]), nn.Conv1d(widths[0], action, 1))
@@ -75,7 +75,7 @@ class ChunkUNet(nn.Module):
             levels = torch.cat([levels, levels[:, -1:].expand(-1, padding)], dim=1)
         history = context.flatten(1)[:, None].expand(-1, levels.shape[1], -1)
         condition = functional.mish(
-            torch.cat([self.level(step_embedding(levels, _LEVEL_WIDTH)), history], -1)
+            torch.cat([self.level(step_embedding(levels, self.level_width)), history], -1)
         )
         features = functional.pad(chunk.transpose(1, 2), (0, padding))
         skips = []
