@@ -62,7 +62,9 @@ def out(tmp_path):
 
 
 def stored_embodiment(path):
-    return from_plain(Embodiment, json.loads((path / "meta" / "embodiment.json").read_text()), "embodiment")
+    return from_plain(
+        Embodiment, json.loads((path / "meta" / "actuo_embodiment.json").read_text()), "embodiment"
+    )
 
 
 def pictures(episode, key):

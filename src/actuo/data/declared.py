@@ -7,7 +7,7 @@ from actuo.embodiment import MAX_FILE_BYTES, Embodiment
 from actuo.errors import ActuoError
 from actuo.schema import from_plain
 
-EMBODIMENT_FILE = "meta/embodiment.json"
+EMBODIMENT_FILE = "meta/actuo_embodiment.json"  # Other tools keep a meta/embodiment.json of their own.
 
 
 def declared_embodiment(dataset: Dataset) -> Embodiment | None:

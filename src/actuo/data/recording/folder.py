@@ -14,6 +14,7 @@ from zipfile import BadZipFile
 
 import numpy as np
 
+from actuo.data.declared import EMBODIMENT_FILE
 from actuo.data.recording import tables
 from actuo.data.recording.features import BOOKKEEPING, SUBTASKS, TEXT, VIDEO, Feature
 from actuo.data.recording.journal import Journal
@@ -22,7 +23,6 @@ from actuo.data.recording.take import Take
 from actuo.errors import ActuoError
 
 INFO = "meta/info.json"
-EMBODIMENT = "meta/embodiment.json"
 SUMMARIES = "meta/recorder.npz"  # What pooling the statistics needs. Only the recorder writes it.
 _STATISTICS = "meta/stats.json"
 _TASKS = "meta/tasks.parquet"
@@ -67,7 +67,9 @@ class Folder:
                 summaries = {key: Summary.from_array(file[f"arr_{i}"]) for i, key in enumerate(keys)}
             info = json.loads((root / INFO).read_bytes())
             embodiment = (
-                json.loads((root / EMBODIMENT).read_bytes()) if (root / EMBODIMENT).exists() else None
+                json.loads((root / EMBODIMENT_FILE).read_bytes())
+                if (root / EMBODIMENT_FILE).exists()
+                else None
             )
             tasks = {task: index for index, task in enumerate(tables.read_tasks(root / _TASKS))}
             folder = cls(info, embodiment, tasks, summaries)
@@ -148,7 +150,7 @@ class Folder:
         )
         tables.write_episode(draft(f"meta/episodes/{file}.parquet"), self._row(take, place, summaries))
         if self.embodiment and not self.episodes:
-            draft(EMBODIMENT).write_text(json.dumps(self.embodiment, indent=2))
+            draft(EMBODIMENT_FILE).write_text(json.dumps(self.embodiment, indent=2))
         with draft(SUMMARIES).open("wb") as archive:
             arrays = [summary.to_array() for summary in pooled.values()]
             np.savez(archive, *arrays, keys=np.array(list(pooled)), totals=np.array(after._totals))
