@@ -9,7 +9,7 @@ import warnings
 import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -72,7 +72,7 @@ def read_replay_buffer(path: Path) -> Dataset:
 
 @dataclass(frozen=True)
 class _Array:
-    """A zarr array that never reads an absent chunk as its fill value."""
+    """A zarr array that never reads a lost chunk as its fill value."""
 
     array: zarr.Array
     path: Path
@@ -105,18 +105,23 @@ class _Array:
     def gap(self, start: int, stop: int) -> str | None:
         """What is wrong, if a chunk of these rows has no file."""
         for name in self._chunk_files(start, stop):
-            if not self.has_file(name):
+            if not self.has_file(name) and self._has_any_chunk:
                 return (
                     f"the chunk {name} of {self.path} is missing. Copy the dataset again; or, if that chunk "
                     "is all zeros, save it with zarr's `write_empty_chunks=True`."
                 )
         return None
 
+    @cached_property
+    def _has_any_chunk(self) -> bool:
+        """zarr writes no chunk of an array that is zero throughout, so having none is not damage."""
+        return any(map(self.has_file, self._chunk_files(0, self.shape[0])))
+
     def key(self, start: int, stop: int) -> str:
         if self.path.is_file():
             return key_of(file_digest(self.path), self.array.path)
-        digests = (file_digest(self.path / name) for name in self._chunk_files(start, stop))
-        return key_of(self._description(), *digests)
+        names = self._chunk_files(start, stop) if self._has_any_chunk else []
+        return key_of(self._description(), *(file_digest(self.path / name) for name in names))
 
     def _chunk_files(self, start: int, stop: int) -> list[str]:
         rows, *sides = self.array.shards or self.array.chunks
