@@ -1,6 +1,7 @@
 """openpi's message format: msgpack, with NumPy values as tagged maps. Only numbers and text can travel."""
 
 import math
+import re
 from typing import Any
 
 import msgpack
@@ -32,7 +33,7 @@ def pack(message: Any) -> bytes:
 def unpack(data: bytes) -> dict[str, Any]:
     try:
         message = msgpack.unpackb(data, object_hook=_unpack_numpy)
-    except (TypeError, ValueError, KeyError, OverflowError, SyntaxError) as error:
+    except (TypeError, ValueError, KeyError, OverflowError) as error:
         raise ActuoError(f"The message is not valid msgpack with NumPy arrays: {error!r}") from error
     if not isinstance(message, dict):
         raise ActuoError(f"The message must be a map of names to values, not {type(message).__name__}.")
@@ -51,9 +52,9 @@ def _pack_numpy(value: Any) -> dict[bytes, Any]:
 def _unpack_numpy(entries: dict[Any, Any]) -> Any:
     if b"__ndarray__" not in entries and b"__npgeneric__" not in entries:
         return entries
+    if not re.fullmatch(rf"[<>|=]?[{_KINDS}]\d+", entries[b"dtype"]):
+        raise ActuoError(f"Arrays of dtype {entries[b'dtype'][:20]!r} are refused: send numbers or text.")
     dtype, data = np.dtype(entries[b"dtype"]), entries[b"data"]
-    if dtype.kind not in _KINDS:
-        raise ActuoError(f"Arrays of dtype {dtype} are refused: send numbers or text.")
     if b"__npgeneric__" in entries:
         if not isinstance(data, str | bytes if dtype.kind in "US" else int | float):
             raise ActuoError(f"A {dtype} scalar cannot hold {type(data).__name__}.")

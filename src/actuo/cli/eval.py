@@ -77,21 +77,19 @@ class Eval(PolicyOptions):
             raise ActuoError("--level and --execute go with --env, not with --data.")
         dataset = open_dataset(data)
         with self.load() as policy:
-            report = self._report_path(f"data-{dataset.name}")
-            if report.resolve().is_relative_to(dataset.path.resolve()):
-                raise ActuoError(f"{report} is inside the dataset. Give --report a path elsewhere.")
+            report = self._report_path(f"data-{dataset.name}", dataset.path)
             result = evaluate_on_data(
                 policy, dataset, episodes=self.episodes, seed=self.seed, batch_size=self.batch_size
             )
         write_data_report(report, f"{self.policy} on {data}", result)
         return result.summary | {"report": str(report)}
 
-    def _report_path(self, subject: str) -> Path:
-        if self.report:
-            if self.report.suffix not in (".html", ".htm") or self.report.is_dir():
-                raise ActuoError(f"--report must name an .html file, not {self.report}.")
-            return self.report
+    def _report_path(self, subject: str, dataset: Path | None = None) -> Path:
+        from actuo.report import check_page_path
+
         run = Path(self.policy).expanduser()
         inside = run.is_dir() and os.access(run, os.W_OK)
         name = re.sub(r"[^\w.-]+", "-", subject if inside else f"{self.policy}-{subject}").strip(".-")
-        return (run if inside else Path()) / "reports" / f"{name}-seed{self.seed}.html"
+        path = self.report or (run if inside else Path()) / "reports" / f"{name}-seed{self.seed}.html"
+        check_page_path(path, dataset)
+        return path

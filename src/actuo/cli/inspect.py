@@ -33,9 +33,10 @@ class Inspect:
         embodiment = load_embodiment(self.embodiment) if self.embodiment else None
         dataset = open_dataset(self.data)
         if self.report:
-            from actuo.inspection.page import check_page_path, write_findings
+            from actuo.inspection.page import write_findings
+            from actuo.report import check_page_path
 
-            check_page_path(self.report, dataset)
+            check_page_path(self.report, dataset.path)
         findings = inspect_dataset(dataset, embodiment, decode=not self.quick, show_progress=True)
         print(json.dumps(findings.summary()) if self.json else as_text(findings))
         if self.report:  # After the findings, which a failure to write must not lose.

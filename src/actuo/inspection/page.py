@@ -45,13 +45,6 @@ class Card:
         return [p.frames or (0, len(self.episode) - 1) for p in self.problems if p.field == field]
 
 
-def check_page_path(path: Path, dataset: Dataset) -> None:
-    if path.suffix not in (".html", ".htm") or path.is_dir():
-        raise ActuoError(f"--report must name an .html file, not {path}.")
-    if path.resolve().is_relative_to(dataset.path.resolve()):
-        raise ActuoError(f"{path} is inside the dataset. Give --report a path elsewhere.")
-
-
 def write_findings(path: Path, findings: Findings) -> None:
     groups = grouped(findings.problems)
     with ThreadPoolExecutor(cores()) as pool:

@@ -11,6 +11,7 @@ from uuid import uuid4
 from filelock import FileLock, Timeout
 
 from actuo.errors import ActuoError
+from actuo.files import sync
 
 WORKSPACE = ".recording"
 _PLAN = f"{WORKSPACE}/drafts/plan.json"
@@ -52,13 +53,13 @@ class Journal:
         """Moves each draft to its key, a path within the root, in the order given."""
         for target, draft in drafts.items():
             (self._root / target).parent.mkdir(parents=True, exist_ok=True)
-            _sync(draft)
+            sync(draft)
         plan = {target: str(draft.relative_to(self._drafts)) for target, draft in drafts.items()}
         listing = self.draft()
         listing.write_text(json.dumps(plan))
-        _sync(listing)
+        sync(listing)
         listing.replace(self._plan)
-        _sync(self._drafts)
+        sync(self._drafts)
         self._carry_out(plan)
 
     def recover(self) -> None:
@@ -78,7 +79,7 @@ class Journal:
             if (self._drafts / draft).exists():
                 (self._drafts / draft).replace(self._root / target)
         for folder in {parent for target in plan for parent in Path(target).parents}:
-            _sync(self._root / folder)
+            sync(self._root / folder)
         self._plan.unlink()
 
 
@@ -102,13 +103,3 @@ def writing_to(root: Path, advice: str = "") -> Iterator[None]:
         yield
     except OSError as error:
         raise WriteFailure(root, os.strerror(error.errno) if error.errno else str(error), advice) from error
-
-
-def _sync(path: Path) -> None:
-    if os.name == "nt" and path.is_dir():  # Windows cannot open a folder.
-        return
-    descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
