@@ -24,3 +24,28 @@ def real_data():
         return REAL_DATA / name
 
     return path_of
+
+
+@pytest.fixture(scope="session")
+def camera_run(tmp_path_factory):
+    """A barely trained flow policy with a state of 3, two cameras and 2 actions, and its dataset."""
+    from synthetic import random_episodes, run, write_zarr
+
+    folder = tmp_path_factory.mktemp("camera_run")
+    data = write_zarr(folder / "arm.zarr", random_episodes(cameras=("top", "wrist")))
+    run("train", "flow", "--data", data, "--out", folder / "run", "--steps", 4, "--image-size", 32)
+    return folder / "run", data
+
+
+@pytest.fixture
+def refused():
+    """Runs a command that must fail as a user's mistake, and gives its message."""
+    from synthetic import run
+
+    def message_of(*arguments):
+        with pytest.raises(SystemExit) as stop:
+            run(*arguments)
+        assert str(stop.value.code).startswith("error: ")
+        return stop.value.code
+
+    return message_of

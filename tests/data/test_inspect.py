@@ -4,7 +4,6 @@ import json
 import logging
 import random
 import re
-import shutil
 import tomllib
 from dataclasses import replace
 
@@ -12,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from browser import opened
 from dataset_writers import CAMERA, WRITERS, Demo, edit_json, lerobot_v2, lerobot_v3, write_video
 
 import actuo
@@ -320,9 +320,6 @@ def test_text_and_page_stay_short_for_many_episodes_and_json_keeps_all(tmp_path)
 
 
 def test_the_page_in_a_browser_shows_pictures_and_keeps_text_as_text(tmp_path, inspect):
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not installed")
     demos, markup = sound_demos(), '"><b id="mine">{{ 1 }}</b>'
     demos[0].task, demos[2].action[30:40, 0] = markup, np.nan
     root = lerobot_v2(tmp_path / "<i>data", demos)
@@ -330,9 +327,7 @@ def test_the_page_in_a_browser_shows_pictures_and_keeps_text_as_text(tmp_path, i
     features["action"]["names"] = [markup, "y"]
     edit_json(root / "meta" / "info.json", features=features)
     inspect(root, "--report", tmp_path / "page.html")
-    with playwright.sync_playwright() as driver:
-        page = driver.chromium.launch(executable_path=chromium).new_page()
-        page.goto((tmp_path / "page.html").as_uri())
+    with opened(tmp_path / "page.html") as page:
         assert page.locator("b, i").count() == 0
         assert markup in page.inner_text("#episode-0 h3")
         assert page.evaluate("[...document.images].map(image => image.naturalWidth)") == [24] * 18

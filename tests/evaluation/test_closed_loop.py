@@ -1,0 +1,137 @@
+import json
+import subprocess
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.utils.env_checker import check_env
+from scipy.stats import binomtest
+from synthetic import ACTUO, random_episodes, run, write_zarr
+
+import actuo
+from actuo.envs import episode_seed, find_task
+from actuo.evaluation.closed_loop import evaluate_on_task
+from actuo.evaluation.intervals import wilson_interval
+from actuo.executor import History
+
+
+@pytest.fixture(scope="module")
+def told(tmp_path_factory):
+    """Two policies for the level with instructions: one reads them and one does not."""
+    folder = tmp_path_factory.mktemp("told")
+    run("collect", "detour", "--level", "told", "--episodes", 40, "--out", folder / "data")
+    for name, reads in (("listens", True), ("deaf", False)):
+        options = ("--steps", 600, "--batch-size", 64, "--instruction", reads)
+        run("train", "flow", "--data", folder / "data", "--out", folder / name, *options)
+    return folder
+
+
+@pytest.mark.parametrize(("successes", "trials"), [(0, 10), (10, 10), (1, 1), (76, 200), (199, 200)])
+def test_wilson_intervals_are_those_of_scipy(successes, trials):
+    assert wilson_interval(successes, trials) == pytest.approx(
+        binomtest(successes, trials).proportion_ci(method="wilson")
+    )
+
+
+def test_the_expert_always_arrives_and_takes_both_sides():
+    summary = evaluate_on_task(None, "detour", episodes=200, videos=0).summary
+    assert summary["success_rate"] == 1
+    assert 80 <= summary["outcomes"]["left"] <= 120
+
+
+@pytest.mark.parametrize("level", ["free", "told"])
+def test_detour_is_a_proper_environment_in_which_the_straight_line_collides(level):
+    env = find_task("detour", level).make()
+    check_env(env, skip_render_check=True)
+    env.reset(seed=0)
+    outcomes = [env.step(np.array([0, 0.55]))[4]["outcome"] for _ in range(4)]
+    assert outcomes[-1] == "collision"
+
+
+def test_episodes_depend_on_seed_and_index_alone(told):
+    policy = actuo.load_policy(told / "deaf")
+
+    def paths(**options):
+        rollouts = evaluate_on_task(policy, "detour", videos=0, **options).rollouts
+        return np.array([rollout.path[:4] for rollout in rollouts])
+
+    expected = paths(episodes=12, batch_size=1)
+    assert len(np.unique(expected[:, 0], axis=0)) == 12
+    for batch_size, episodes in ((4, 12), (5, 12), (32, 7)):
+        np.testing.assert_allclose(
+            paths(episodes=episodes, batch_size=batch_size), expected[:episodes], atol=1e-5
+        )
+    assert not np.isin(paths(episodes=12, seed=1)[:, 0], expected[:, 0]).any()
+    demonstrated = [e.columns["observation.state"][0] for e in actuo.open_dataset(told / "data").episodes]
+    assert not np.isin(expected[:, 0].astype(np.float32), demonstrated).any()
+
+
+def test_swapped_prompts_show_whether_a_policy_listens(told):
+    listens, deaf = (
+        evaluate_on_task(
+            actuo.load_policy(told / name), "detour", level="told", episodes=40, videos=0
+        ).summary
+        for name in ("listens", "deaf")
+    )
+    assert listens["success_rate"] >= 0.9
+    assert listens["swapped_prompts"]["success_rate"] <= 0.05
+    assert 0 < deaf["success_rate"] == deaf["swapped_prompts"]["success_rate"] < 0.8
+
+
+def test_a_policy_for_another_robot_is_refused_before_it_moves(told, refused):
+    assert "does not fit pusht" in refused("eval", told / "deaf", "--env", "pusht")
+    assert "'prompt'" in refused("eval", told / "listens", "--env", "detour")
+    assert "not detour, pusht or a Gymnasium id" in refused("eval", told / "deaf", "--env", "push-t")
+    assert "no scripted expert" in refused("eval", "expert", "--env", "pusht")
+    assert "either --env" in refused("eval", told / "deaf")
+
+
+def test_history_holds_consecutive_frames_though_the_robot_reuses_its_buffer():
+    history, buffer, seen = History(2), np.zeros(1), []
+    for step in range(3):
+        buffer[0] = step
+        history.add({"state": buffer, "prompt": f"step {step}"})
+        seen.append(history.observation()["state"].ravel().tolist())
+    assert seen == [[0, 0], [0, 1], [1, 2]]
+    assert history.observation()["prompt"] == "step 2"
+
+
+def test_pusht_is_gym_pusht_under_the_demonstrations_keys():
+    ours, theirs = find_task("pusht").make(), gymnasium.make("gym_pusht/PushT-v0", obs_type="state")
+    seed = episode_seed(0, 3)
+    seen, state = ours.reset(seed=seed)[0], theirs.reset(seed=seed)[0]
+    rewards, truncated = [], False
+    while not truncated:
+        np.testing.assert_allclose(seen["state"], state, atol=1e-4)
+        action = (256 + (256 - 0.8 * len(rewards)) * np.exp(0.2j * len(rewards))[None].view(float)).astype(
+            np.float32
+        )
+        seen, _, _, truncated, info = ours.step(action)
+        state, reward, *_ = theirs.step(action)
+        rewards.append(reward)
+    assert len(rewards) == 300
+    assert info["score"] == max(rewards) > rewards[-1]
+
+
+@pytest.mark.parametrize("embodiment", ["pusht-state", "pusht-pixels"])
+def test_pusht_trains_and_evaluates_with_json_alone_on_standard_output(real_data, tmp_path, embodiment):
+    options = ("--embodiment", embodiment, "--steps", 2, "--exclude", *range(4, 206))
+    run("train", "diffusion", "--data", real_data("pusht.zarr"), "--out", tmp_path / "run", *options)
+    options = ("--env", "pusht", "--episodes", "1", "--videos", "0", "--json")
+    summary = json.loads(subprocess.check_output([*ACTUO, "eval", tmp_path / "run", *options]))
+    assert (summary["episodes"], summary["success_rate"], summary["success_interval"][0]) == (1, 0, 0)
+    assert 0 <= summary["score"] < 1
+
+
+def test_any_gymnasium_id_scores_by_its_return(tmp_path, refused):
+    data = write_zarr(
+        tmp_path / "arm.zarr", [e | {"action": 0 * e["action"]} for e in random_episodes(action=1)]
+    )
+    run("train", "regression", "--data", data, "--out", tmp_path / "run", "--steps", 1)
+    summary = evaluate_on_task(
+        actuo.load_policy(tmp_path / "run"), "Pendulum-v1", episodes=1, videos=0
+    ).summary
+    env = gymnasium.make("Pendulum-v1")
+    env.reset(seed=episode_seed(0, 0))
+    assert summary["score"] == pytest.approx(sum(env.step(np.zeros(1, np.float32))[1] for _ in range(200)))
+    assert "takes Discrete(2)" in refused("eval", tmp_path / "run", "--env", "CartPole-v1")

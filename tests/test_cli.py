@@ -1,0 +1,41 @@
+import subprocess
+import sys
+
+import pytest
+from synthetic import ACTUO, run
+
+from actuo.cli import COMMANDS
+
+
+def test_help_imports_no_heavy_library():
+    imports = subprocess.run(
+        [sys.executable, "-X", "importtime", *ACTUO[1:], "--help"], capture_output=True, text=True, check=True
+    )
+    assert all(command in imports.stdout for command in COMMANDS)
+    loaded = {line.rpartition("|")[2].strip() for line in imports.stderr.splitlines()}
+    assert "tyro" in loaded
+    assert not loaded & {"torch", "numpy", "av", "pyarrow", "matplotlib"}
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_command_has_help(command, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        run(command, "--help")
+    assert f"actuo {command}" in capsys.readouterr().out
+
+
+def test_a_mistake_gives_one_line_and_a_failing_status(tmp_path):
+    failed = subprocess.run(
+        [*ACTUO, "convert", tmp_path / "absent", "--out", tmp_path / "out"],
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert (failed.returncode, failed.stdout, len(failed.stderr.splitlines())) == (1, "", 1)
+    assert "absent does not exist" in failed.stderr
+
+
+def test_a_missing_library_names_its_extra(refused, monkeypatch):
+    monkeypatch.delitem(sys.modules, "actuo.envs.pusht", raising=False)
+    monkeypatch.setitem(sys.modules, "gym_pusht.envs", None)
+    assert "`sim` extra" in refused("eval", "expert", "--env", "pusht")
