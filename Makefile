@@ -12,10 +12,10 @@ test: .venv/has-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --ignore tests/peers
 
 # LeRobot needs Python 3.12 and other versions of torch and av, so it gets an environment of its own.
-peers: .venv/has-dev .venv-peers/ready
+peers: .venv/has-dev .venv-peers/ready .venv-openpi/ready
 	$(BIN)/pytest tests/peers
 
 # PYENV_VERSION lets pyenv find a 3.12 that is installed but not selected.
@@ -24,6 +24,12 @@ peers: .venv/has-dev .venv-peers/ready
 	.venv-peers/bin/pip install --quiet --requirement $<
 	@.venv-peers/bin/python -c "import torchcodec.decoders" 2>/dev/null || { echo "LeRobot's video reader \
 	does not load. It needs FFmpeg's libraries: install ffmpeg, then run make peers again."; exit 1; }
+	touch $@
+
+# openpi's client pins NumPy below 2.
+.venv-openpi/ready:
+	$(PYTHON) -m venv .venv-openpi
+	.venv-openpi/bin/pip install --quiet openpi-client==0.1.2 typing-extensions
 	touch $@
 
 # `.venv/has-EXTRA` marks that the package is installed with that extra.

@@ -52,7 +52,7 @@ def fit_codec(embodiment, episodes, scaling="standard", horizon=3, history=1, fe
 
 
 def random_batch(shapes, size=3):
-    """Sample 0 has everything; the others lack a state feature, a camera, an action feature and late steps."""
+    """All samples but the first lack a state feature, a camera, an action feature and the last step."""
     generator = torch.Generator().manual_seed(0)
 
     def mask(width):

@@ -1,17 +1,16 @@
 """Through real sockets on loopback."""
 
-import asyncio
 import http.client
 import re
 import signal
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import msgpack
 import numpy as np
 import pytest
+from servers import serving
 from synthetic import ACTUO
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
@@ -20,22 +19,6 @@ import actuo
 from actuo import ActuoError, wire
 from actuo.client import RemotePolicy
 from actuo.evaluation.open_loop import evaluate_on_data
-from actuo.serving.server import PolicyServer
-
-
-@contextmanager
-def serving(policy, port=0, api_key=None):
-    """Yields the address."""
-    loop = asyncio.new_event_loop()
-    server = loop.run_until_complete(PolicyServer(policy, api_key).start("127.0.0.1", port))
-    thread = threading.Thread(target=loop.run_until_complete, args=(server.wait_closed(),))
-    thread.start()
-    try:
-        yield f"ws://127.0.0.1:{server.sockets[0].getsockname()[1]}"
-    finally:
-        loop.call_soon_threadsafe(server.close)
-        thread.join()
-        loop.close()
 
 
 def health(address):
