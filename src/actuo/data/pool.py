@@ -47,6 +47,13 @@ class Pool(Generic[H]):
             raise
         self._keep(stamp, handle)
 
+    def close_idle(self, stamp: Stamp) -> None:
+        with self._lock:
+            closing = [handle for other, handle in self._idle if other == stamp]
+            self._idle = [entry for entry in self._idle if entry[0] != stamp]
+        for handle in closing:
+            handle.close()
+
     def _keep(self, stamp: Stamp, handle: H) -> None:
         with self._lock:
             self._idle.append((stamp, handle))

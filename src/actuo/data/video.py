@@ -126,6 +126,8 @@ class VideoFrames(FrameSource):
         with reading(self.location), _decoders.borrow(stamp) as decoder:
             for position in positions[start:stop]:
                 yield decoder.frame(index, position)
+        if stop == self.length and positions[-1] == len(index.ticks) - 1:
+            _decoders.close_idle(stamp)  # A pass is done with the file, and each decoder holds megabytes.
 
     def content_key(self) -> str:
         _, _, positions = self._file.locate(self)
