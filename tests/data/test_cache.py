@@ -220,8 +220,8 @@ def test_a_suspended_job_holds_up_no_other(monkeypatch, folder):
 
 
 def test_a_kill_in_the_middle_of_a_write_leaves_nothing_wrong(folder, room_for):
-    die = "os.fsync = lambda file: (os.ftruncate(file, 100), os.kill(os.getpid(), signal.SIGKILL))"
-    with job(f"store_of([0]); {die}; store_of([1, 2])") as other:
+    half = "lambda path, data: (path.write_text('half'), os.kill(os.getpid(), signal.SIGKILL))"
+    with job(f"store_of([0]); Path.write_bytes = {half}; store_of([1, 2])") as other:
         assert other.wait() == -signal.SIGKILL
     assert list(folder.glob("*.partial"))
     assert decoded_by([0, 1]) == [1]
