@@ -69,4 +69,4 @@ def random_batch(shapes, size=3):
         action_mask=mask(shapes.action),
     )
     actions = torch.randn(size, shapes.horizon, shapes.action, generator=generator)
-    return Batch(observation, actions, mask(shapes.horizon))
+    return Batch(observation, actions, mask(shapes.horizon), actions[:, 0])

@@ -61,9 +61,11 @@ class Batch:
     observation: Observation
     actions: Tensor  # float32 [B, H, A]
     step_mask: Tensor  # bool [B, H]: false past the episode's end
+    rest: Tensor  # float32 [B, A]: the action that holds the robot where the chunk's last real step left it
 
     def to(self, device: torch.device) -> "Batch":
-        return Batch(self.observation.to(device), _move(self.actions, device), _move(self.step_mask, device))
+        tensors = (_move(tensor, device) for tensor in (self.actions, self.step_mask, self.rest))
+        return Batch(self.observation.to(device), *tensors)
 
     @staticmethod
     def concatenate(parts: Sequence["Batch"]) -> "Batch":
@@ -71,6 +73,7 @@ class Batch:
             Observation.concatenate([part.observation for part in parts]),
             torch.cat([part.actions for part in parts]),
             torch.cat([part.step_mask for part in parts]),
+            torch.cat([part.rest for part in parts]),
         )
 
 

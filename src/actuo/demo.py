@@ -19,7 +19,7 @@ REPORT = "report.html"
 
 def run_demo(out: Path, episodes: int, seed: int, steps: int | None = None) -> dict[str, TaskResult]:
     """Repeating the call goes on where it stopped."""
-    collect(find_task("detour"), 100, out / "data", seed)
+    collect(find_task("detour"), 200, out / "data", seed)
     sources = open_sources([str(out / "data")])
     results = {}
     for family in ("regression", "diffusion", "flow"):

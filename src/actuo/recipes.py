@@ -69,7 +69,7 @@ def _compact(family: str, sources: Sequence[Source], kind: NetworkKind | None) -
             network, vision, **generative, spacing="trailing", clip=STANDARD_BOUND, preconditioned=True
         ),
     }[family]
-    batch_size, epochs = (64, 30) if cameras else (256, 150)
+    batch_size, epochs = (64, 30) if cameras else (256, 170)
     steps = min(max(round(epochs * frames / batch_size, -2), 1500), 30_000)
     schedule = Schedule(int(steps), batch_size, 1e-3 if cameras else 3e-3, weight_decay=0.1, warmup=300)
     history = max(source.embodiment.history for source in sources)

@@ -146,3 +146,11 @@ def test_slow_motion_over_a_wide_range_is_not_lost_to_scaling():
     forwards, backwards = (codec.encode(codec.read({"state": [[x], [0]]})).state[0, :, 0] for x in (-1, 1))
     assert forwards[1] == backwards[1]
     assert backwards[0] - forwards[0] > 2
+
+
+def test_at_rest_a_target_stays_and_a_velocity_is_zero():
+    parts = (Part("action", "lift", size=1), Part("action", "base", start=1, size=1, mode="velocity"))
+    actions = np.array([[1, -1], [2, 5], [3, 4]], dtype=np.float32)
+    codec = fit_codec(replace(robot(size=2), action=parts), [episode(actions)])
+    rest = codec.rest_after(codec.encode_actions(actions[None], actions[:1])[:, -1])
+    assert codec.decode_actions(rest[None].numpy(), actions[:1]).ravel() == pytest.approx([3, 0], abs=1e-6)

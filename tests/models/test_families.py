@@ -39,7 +39,8 @@ def with_padding(batch, value):
         images=seen.images.where(seen.camera_mask[:, None, :, None, None, None], 77),
     )
     real = batch.step_mask[..., None] & seen.action_mask[:, None]
-    return replace(batch, observation=observation, actions=batch.actions.where(real, value))
+    actions, rest = batch.actions.where(real, value), batch.rest.where(seen.action_mask, value)
+    return replace(batch, observation=observation, actions=actions, rest=rest)
 
 
 @every_model

@@ -103,6 +103,13 @@ class Codec:
         scaled = (geometry.action_features(self.embodiment, actions, state) - centre) / scale
         return torch.from_numpy(_pad(scaled.astype(np.float32), self.shapes.action))
 
+    def rest_after(self, last: torch.Tensor) -> torch.Tensor:
+        """The actions [B, A] that hold still after `last` [B, A]: targets stay, and motions become zero."""
+        centre, scale = self._action_scaling
+        zero = (np.clip(0, self.actions.min, self.actions.max) - centre) / scale
+        moves = _pad(geometry.motion_features(self.embodiment), self.shapes.action)
+        return torch.from_numpy(np.where(moves, _pad(zero.astype(np.float32), len(moves)), last.numpy()))
+
     def decode_actions(self, chunks: np.ndarray, state: np.ndarray) -> np.ndarray:
         """The inverse of `encode_actions`, with each feature kept within the range seen in training."""
         centre, scale = self._action_scaling

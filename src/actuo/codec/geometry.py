@@ -22,6 +22,11 @@ def action_width(embodiment: Embodiment) -> int:
     return sum(map(_width, embodiment.action))
 
 
+def motion_features(embodiment: Embodiment) -> np.ndarray:
+    """bool [action features]: those of deltas and velocities."""
+    return np.repeat([part.mode != "absolute" for part in embodiment.action], list(map(_width, embodiment.action)))
+
+
 def state_features(embodiment: Embodiment, state: np.ndarray) -> np.ndarray:
     """[..., state size] to [..., state features]."""
     view, features = Viewpoint.of(embodiment, state), []

@@ -2,7 +2,8 @@
 
 An environment reports through `info`: `is_success`; and, if it can, `score` (the episode's so far; without
 it the score is the return), `outcome` (a word on how it ended), `position` (the robot's, for plots) and, on
-reset, `other_prompt` (an instruction that asks for something else in the same scene).
+reset, `other_prompt` (an instruction that asks for something else in the same scene). When its expert is
+recorded, `reset` gets the option `demonstration`: the episode's number.
 """
 
 from collections.abc import Callable

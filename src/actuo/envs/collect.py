@@ -22,7 +22,7 @@ def collect(task: Task, episodes: int, out: Path, seed: int = 0) -> None:
         progress("Collecting", episodes, recorder.episodes) as advance,
     ):
         for index in range(recorder.episodes, episodes):
-            observation, _ = env.reset(seed=episode_seed(seed, index, _STREAM))
+            observation, _ = env.reset(seed=episode_seed(seed, index, _STREAM), options={"demonstration": index})
             ended = False
             while not ended:
                 action = expert()

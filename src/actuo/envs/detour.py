@@ -42,6 +42,8 @@ class Detour(gymnasium.Env):
         self._start = self._position
         # The side is drawn apart from the start, so nothing in the state foretells it.
         self._side, other = (str(side) for side in self.np_random.permutation(list(PROMPTS)))
+        if options and "demonstration" in options:  # A dataset is split exactly in half.
+            self._side, other = ("left", "right") if options["demonstration"] % 2 else ("right", "left")
         self._berth = self.np_random.uniform(0.4, 0.55)  # How far out the expert swings.
         self._passed: str | None = None
         self._steps = 0

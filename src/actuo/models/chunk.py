@@ -16,6 +16,10 @@ from actuo.nn.unet import ChunkUNet
 
 NetworkKind = Literal["mlp", "unet", "transformer"]
 
+# Steps past an episode's end cannot go untrained: sampling would fill them with nonsense, which the network
+# then reads while it works on the real steps. A small weight lets any demonstration that goes on prevail.
+_REST_WEIGHT = 0.1
+
 
 @dataclass(frozen=True)
 class NetworkConfig:
@@ -60,10 +64,10 @@ class Targets:
     step_mask: Tensor  # bool [N, H]
 
     def mean(self, errors: Tensor) -> Tensor:
-        """Of [N, H, A] over real steps. Each sample counts alike, however many dimensions its robot has."""
-        mask = self.step_mask[:, :, None] & self.action_mask[:, None]
-        per_sample = errors.where(mask, 0).sum(dim=(1, 2)) / self.action_mask.sum(dim=1)
-        return per_sample.sum() / self.step_mask.sum()
+        """Of [N, H, A]. Each sample counts alike, however many dimensions its robot has."""
+        per_step = errors.where(self.action_mask[:, None], 0).sum(dim=2) / self.action_mask.sum(1, keepdim=True)
+        weights = torch.where(self.step_mask, 1.0, _REST_WEIGHT)
+        return (per_step * weights).sum() / weights.sum()
 
 
 class ChunkModel(Model):
@@ -80,9 +84,8 @@ class ChunkModel(Model):
         return self.network(chunk * action_mask[:, None], levels, context).float()
 
     def targets(self, batch: Batch, draws: int = 1) -> Targets:
-        """Whatever the padding held is dropped: steps past the end repeat the last real one."""
-        last = batch.step_mask.sum(dim=1)[:, None, None] - 1
-        actions = batch.actions.where(batch.step_mask[..., None], batch.actions.take_along_dim(last, dim=1))
+        """Whatever the padding held is dropped: past an episode's end, the target is to rest."""
+        actions = batch.actions.where(batch.step_mask[..., None], batch.rest[:, None])
         action_mask = batch.observation.action_mask
         tensors = (self.encoder(batch.observation), actions.where(action_mask[:, None], 0))
         return Targets(*(_repeat(tensor, draws) for tensor in (*tensors, action_mask, batch.step_mask)))

@@ -28,4 +28,4 @@ def jitter(pixels: Tensor, strength: float) -> Tensor:
         2 * torch.rand(2, len(pixels), 1, 1, 1, 1, device=pixels.device) - 1
     )
     grey = pixels.mean(dim=(1, 2, 3, 4), keepdim=True)
-    return torch.addcmul(brightness * (1 - contrast) * grey, pixels, brightness * contrast).clamp_(0, 255)
+    return (pixels * (brightness * contrast)).add_(brightness * (1 - contrast) * grey).clamp_(0, 255)

@@ -53,7 +53,9 @@ class CameraEncoder(nn.Module):
         pixels = augment.crop(frames, round(config.crop * side), shift).float()
         if self.training and config.jitter:
             pixels = augment.jitter(pixels, config.jitter)
-        images = ((pixels - self.pixel_mean) / self.pixel_std).flatten(0, 1).permute(0, 3, 1, 2)
+        # By whole rows: broadcasting over an axis of three is several times slower.
+        mean, std = (values.repeat(pixels.shape[3]) for values in (self.pixel_mean, self.pixel_std))
+        images = pixels.flatten(3).sub_(mean).div_(std).view(-1, *pixels.shape[2:]).permute(0, 3, 1, 2)
         film: tuple[Tensor, ...] = ()
         if self.film is not None:
             film = self.film(text).repeat_interleave(history, 0).split([2 * w for w in config.widths], dim=1)

@@ -37,15 +37,23 @@ class Samples:
         table, shapes = self.table, self._codec.shapes
         past = table.past(rows, shapes.history)
         future, real = table.future(rows, shapes.horizon)
-        images = np.empty((*past.shape, len(self._stores), shapes.image_size, shapes.image_size, 3), np.uint8)
-        for slot, store in enumerate(self._stores):
-            images[:, :, slot] = store.take(past)
+        images = self._images(past)
         has_camera = table.has_camera[table.episode_of(rows)]
         has_camera &= generator.random(has_camera.shape) >= self._dropout
         prompts = [table.prompts[number] for number in table.prompt_numbers[rows].tolist()]
         observation = self._codec.encode(Readings(table.state[past], images, has_camera, prompts))
         actions = self._codec.encode_actions(table.actions[future], table.state[rows])
-        return Batch(observation, actions, torch.from_numpy(real))
+        return Batch(observation, actions, torch.from_numpy(real), self._codec.rest_after(actions[:, -1]))
+
+    def _images(self, rows: np.ndarray) -> np.ndarray:
+        """Rows [B, T] to uint8 [B, T, cameras, P, P, 3]."""
+        if len(self._stores) == 1:  # A copy into fresh memory would cost more than reading the frames.
+            return self._stores[0].take(rows)[:, :, None]
+        size = self._codec.shapes.image_size
+        images = np.empty((*rows.shape, len(self._stores), size, size, 3), np.uint8)
+        for slot, store in enumerate(self._stores):
+            images[:, :, slot] = store.take(rows)
+        return images
 
 
 class Loader:
