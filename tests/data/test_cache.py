@@ -283,3 +283,14 @@ def test_a_cache_inside_the_dataset_is_refused(tmp_path):
     cache.check_cache_is_outside(tmp_path / "data")
     with pytest.raises(ActuoError, match="inside the dataset"):
         cache.check_cache_is_outside(tmp_path)
+
+
+def test_a_new_folder_is_for_its_owner_alone(folder):
+    store_of([0])
+    assert folder.stat().st_mode & 0o777 == 0o700
+    shutil.rmtree(folder)
+    with cache.Cache().claim(cache.entry_name(key_of(0), 1), wait=False):
+        assert folder.stat().st_mode & 0o777 == 0o700
+    folder.chmod(0o750)
+    store_of([0])
+    assert folder.stat().st_mode & 0o777 == 0o750

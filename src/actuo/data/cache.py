@@ -81,11 +81,12 @@ class Cache:
 
     def claim(self, name: str, wait: bool) -> AbstractContextManager[object]:
         """The sole right to write an entry, or TimeoutError. Entries share 256 locks, to bound the files."""
+        self._make_folder()  # If it was deleted meanwhile, the lock would make it again, open to all.
         return FileLock(self.folder / f"{name[:2]}.lock", timeout=PATIENCE_S if wait else 0)
 
     def lease(self, wanted: Sequence[str]) -> set[str]:
         """Makes room for as many of `wanted` as the budget allows, and keeps those from eviction."""
-        self.folder.mkdir(parents=True, exist_ok=True)
+        self._make_folder()
         with FileLock(self.folder / "admission.lock", timeout=PATIENCE_S):
             with os.scandir(self.folder) as listing:
                 files = [file.name for file in listing if file.is_file(follow_symlinks=False)]
@@ -103,6 +104,10 @@ class Cache:
             with suppress(OSError):  # It may belong to another user.
                 os.utime(self.folder / name)
         return admitted
+
+    def _make_folder(self) -> None:
+        """For its owner alone, as frames may be private. A folder that exists keeps its permissions."""
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
 
     def _capacity(self, stored: int) -> int:
         available = shutil.disk_usage(self.folder).free + stored
