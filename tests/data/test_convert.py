@@ -206,6 +206,13 @@ def test_a_killed_command_leaves_no_dataset_and_can_be_run_again(dataset, out, t
     assert before == {path: path.read_bytes() for path in (tmp_path / "first").rglob("*") if path.is_file()}
 
 
+def test_lost_columns_block_no_conversion(dataset, out, caplog):
+    source = replace(dataset(episode(0, actions=np.ones(LENGTH))), declared_widths={"actions": 7})
+    convert(source, out)
+    assert "'actions' stores 1 of the 7" in caplog.text
+    assert open_dataset(out).episodes[0].columns["actions"].tolist() == [1] * LENGTH
+
+
 def test_tables_are_not_held(dataset, out):
     loaded, held = [], []
 

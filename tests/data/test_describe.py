@@ -97,6 +97,18 @@ def test_a_simulators_state_is_used_only_when_asked_for(real_data, tmp_path):
     assert settled(dataset, str(caught.value), tmp_path).widths == {"states": 32, "actions": 7}
 
 
+def test_damaged_joints_stop_inference(real_data, tmp_path):
+    dataset = open_dataset(real_data("droid_v30"))
+    with pytest.raises(ActuoError, match=r"'action\.joint_position' has one number a frame") as caught:
+        describe(dataset)
+    assert settled(dataset, str(caught.value), tmp_path).widths == {
+        "observation.state.cartesian_position": 6,
+        "observation.state.gripper_position": 1,
+        "action.gripper_position": 1,
+    }
+    assert len(settled(dataset, str(caught.value).replace("\n# ", "\n"), tmp_path).widths) == 5
+
+
 def test_a_policy_that_would_see_only_the_robot_is_reported(tmp_path, caplog):
     dataset = dataset_of("actions obs/eef_pos obs/object states", False, privileged=("states", "obs/object"))
     assert keys_of(describe(dataset).state) == "obs/eef_pos"

@@ -391,7 +391,7 @@ REAL = {
             ("missing_camera", "observation.image.exterior_image_1_left"),
             ("damaged_column", "action.joint_position"),
             ("damaged_column", "observation.state.joint_positions"),
-            ("constant_dimensions", "observation.state.gripper_position"),
+            ("no_embodiment", None),
             ("empty_instruction", "prompt"),
         },
     ),

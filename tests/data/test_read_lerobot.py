@@ -127,6 +127,17 @@ def test_images_that_a_table_only_names(tmp_path):
         all_frames(name_files("../").episodes[0])
 
 
+def test_a_column_stored_narrower_than_declared_stops_inference_where_data_is_lost(root):
+    edit_feature(root, "action", shape=[3], names=["x", "y", "z"])
+    with pytest.raises(ActuoError, match=r"(?s)'action' stores 2 of the 3 .*# key = .action.\n# size = 2"):
+        describe(open_dataset(root))
+    edit_feature(root, "action", names=None)
+    assert describe(open_dataset(root)).widths["action"] == 2
+    edit_tables(root / "data", lambda t: replaced(t, "action", [row[0] for row in t["action"].to_pylist()]))
+    with pytest.raises(ActuoError, match="'action' stores 1 of the 3"):
+        describe(open_dataset(root))
+
+
 def test_cameras_without_files(v2):
     edit_feature(v2, "observation.images.wrist", dtype="video")
     next(v2.rglob("episode_000001.mp4")).unlink()

@@ -22,7 +22,6 @@ from actuo.data.formats import open_dataset
     [
         ("cr5_v21", 16, 3648, "cr5", [6], [7], 1, 0),
         ("gr1_v20", 5, 2096, "GR1ArmsOnly", [44], [44], 1, 1),
-        ("droid_v30", 1, 722, "panda", [6, 1, 1], [1, 1], 1, 2),
         ("pusht_scripted_v30", 50, 6209, "pusht", [2], [2], 1, 0),
         ("bridge_rlds", 50, 500, "bridge_rlds", [7], [7], 3, 1),
         ("pusht.zarr", 206, 25650, "pusht", [5], [2], 1, 0),

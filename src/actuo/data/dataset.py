@@ -121,6 +121,7 @@ class Dataset:
     fps: float | None = None
     robot: str | None = None
     dimension_names: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # By key, where declared.
+    declared_widths: Mapping[str, int] = field(default_factory=dict)  # Numbers a frame, by key.
     missing_cameras: tuple[str, ...] = ()  # Declared by the source, but without any file.
     privileged: tuple[str, ...] = ()  # Keys that the format reserves for what only a simulator knows.
     name: str = ""  # Of the folder, file or Hugging Face repository.

@@ -5,7 +5,9 @@ import logging
 import math
 import re
 from collections.abc import Iterable
+from textwrap import indent
 
+from actuo.data.checks.records import why_columns_are_lost
 from actuo.data.dataset import Dataset, Episode
 from actuo.embodiment import Camera, Embodiment, Part
 from actuo.errors import ActuoError
@@ -32,7 +34,7 @@ _log = logging.getLogger(__name__)
 
 
 def infer_embodiment(dataset: Dataset, sample: Episode) -> Embodiment:
-    """Raises, with the TOML that settles it, wherever the keys allow more than one reading."""
+    """Raises, with the TOML that settles it, where the keys allow several readings or have lost data."""
     keys = _Keys(dataset, sample)
     action, rivals = keys.action()
     state = keys.state()
@@ -48,6 +50,7 @@ def infer_embodiment(dataset: Dataset, sample: Episode) -> Embodiment:
         guesses = hidden + [key for key in unused if key not in hidden]
         cause = "has no camera, and no key that is plainly the robot's own state"
         raise keys.unsettled(cause, action, guesses[:1], "state", guesses[1:])
+    keys.check_whole(action, state)
     if not keys.cameras and (observed := [key for key in hidden if _words(key)[0] in _OBSERVATION]):
         _log.warning(
             "%s has no camera, and %s is left out as privileged, so a policy sees only the robot. To use it, "
@@ -104,6 +107,17 @@ class _Keys:
         names = self._dataset.dimension_names.get(key, ())
         return Part(key, size=size, dimensions=names if len(set(names)) == len(names) == size else ())
 
+    def check_whole(self, action: list[str], state: list[str]) -> None:
+        """What is left of a damaged column would train without complaint, to a meaningless policy."""
+        causes = [f"{key!r} {cause}." for key in action + state if (cause := self._damage(key))]
+        if causes:
+            raise ActuoError(
+                f"{self._dataset.path} has lost columns. {' '.join(causes)} Convert it again from its "
+                "source. Or save these lines as robot.toml, and pass --embodiment robot.toml. They leave out "
+                f"what is damaged; remove the # before an entry that is right as stored:\n\n"
+                + self.toml(action, state)
+            )
+
     def toml(self, action: list[str], state: list[str]) -> str:
         blocks = [self._block("action", key) for key in action] + [self._block("state", key) for key in state]
         for camera in self.cameras:
@@ -127,7 +141,11 @@ class _Keys:
         )
 
     def _block(self, table: str, key: str) -> str:
-        return f"[[{table}]]\nkey = {_quoted(key)}\nsize = {self.part(key).size}"
+        block = f"[[{table}]]\nkey = {_quoted(key)}\nsize = {self.part(key).size}"
+        return indent(block, "# ") if self._damage(key) else block
+
+    def _damage(self, key: str) -> str | None:
+        return why_columns_are_lost(self._dataset, self._sample, key)
 
 
 def _same_command(first: str, second: str) -> bool:

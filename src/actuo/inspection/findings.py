@@ -9,7 +9,7 @@ import numpy as np
 
 from actuo.data.checks.motion import Motion
 from actuo.data.checks.problems import Problem, gravest_first
-from actuo.data.checks.records import clock_drift, empty_instructions, is_empty, transposed_vector
+from actuo.data.checks.records import clock_drift, empty_instructions, is_empty, lost_columns
 from actuo.data.dataset import Dataset, Episode
 from actuo.data.declared import EMBODIMENT_FILE
 from actuo.data.describe import describe
@@ -123,8 +123,8 @@ def _table_problems(
 ) -> Iterator[Problem]:
     yield from column_problems(dataset, episode, embodiment)
     yield from clock_drift(episode, fps)
-    for key in embodiment.widths if embodiment else ():
-        yield from transposed_vector(episode, key)
+    for key in embodiment.widths if embodiment else episode.columns:
+        yield from lost_columns(dataset, episode, key)
 
 
 @np.errstate(over="ignore")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from actuo.data.checks.motion import Motion
 from actuo.data.checks.problems import Problem, grouped, printable
-from actuo.data.checks.records import clock_drift, empty_instructions, transposed_vector
+from actuo.data.checks.records import clock_drift, empty_instructions, lost_columns
 from actuo.data.dataset import Dataset
 from actuo.embodiment import Embodiment
 
@@ -30,4 +30,4 @@ def _problems(dataset: Dataset, embodiment: Embodiment) -> Iterator[Problem]:
     for episode in dataset.episodes:
         yield from clock_drift(episode, embodiment.fps)
         for key in embodiment.widths:
-            yield from transposed_vector(episode, key)
+            yield from lost_columns(dataset, episode, key)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from actuo.data.checks.problems import Problem, or_exclude
-from actuo.data.dataset import PROMPT, Episode
+from actuo.data.dataset import PROMPT, Dataset, Episode
 
 _CLOCK = "timestamp"
 _MAX_DRIFT_FRAMES = 0.5  # Beyond this, a row is nearer to another frame's time than to its own.
@@ -60,22 +60,34 @@ def clock_drift(episode: Episode, fps: float | None) -> Iterator[Problem]:
         )
 
 
-def transposed_vector(episode: Episode, key: str) -> Iterator[Problem]:
-    """A faulty converter writes one frame's vector down the rows, and pads the rest with its last value."""
+def lost_columns(dataset: Dataset, episode: Episode, key: str) -> Iterator[Problem]:
+    if cause := why_columns_are_lost(dataset, episode, key):
+        mend = f"Convert it again from its source, drop it from the embodiment, {or_exclude(episode.index)}"
+        yield Problem("damaged_column", episode.index, key, f"It {cause}. {mend}")
+
+
+def why_columns_are_lost(dataset: Dataset, episode: Episode, key: str) -> str | None:
+    """The sign, if any, that `key` once held more numbers a frame than are stored."""
     column = episode.columns.get(key)
-    if column is None or column.dtype.kind != "f" or column.size != len(column):
-        return
+    if column is None or column.dtype.kind not in "iuf":
+        return None
+    stored, declared = column.size // len(column), dataset.declared_widths.get(key, 1)
+    # A wrong shape alone is common and harmless. Not so where a name for each column bears it out.
+    if stored < declared and (stored == 1 or len(dataset.dimension_names.get(key, ())) == declared):
+        return f"stores {stored} of the {declared} numbers a frame that the dataset declares"
+    return _transposed_vector(column) if stored == 1 and column.dtype.kind == "f" else None
+
+
+def _transposed_vector(column: np.ndarray) -> str | None:
+    """A faulty converter writes one frame's vector down the rows, and pads the rest with its last value."""
     if not np.isfinite(column).all():
-        return
+        return None
     steps = np.abs(np.diff(column.ravel()))
     changes = np.count_nonzero(steps)
     only_at_first = 2 <= changes <= _OPENING_SHARE * len(column) and steps[:changes].all()
     if only_at_first and steps.sum() > _ZIGZAG * np.ptp(column):
-        yield Problem(
-            "damaged_column",
-            episode.index,
-            key,
-            f"It has one number a frame, which jumps about for {changes + 1} frames and then never changes, "
-            "as if one vector had been written down the rows. Convert it again from its source, drop it "
-            f"from the embodiment, {or_exclude(episode.index)}",
+        return (
+            f"has one number a frame, which jumps about for {changes + 1} frames and then never changes, "
+            "as if one vector had been written down the rows"
         )
+    return None

@@ -64,6 +64,7 @@ def read_lerobot(root: Path) -> Dataset:
         fps=fps,
         robot=None if robot in ("", "unknown") else robot,
         dimension_names={key: value for key, value in names.items() if value and key not in visual},
+        declared_widths={key: lerobot_meta.declared_width(features[key]) for key in features},
         missing_cameras=tuple(key for key in colour if not any(key in e.cameras for e in episodes)),
         privileged=tuple(key for key in features if key.startswith("observation.environment_state")),
     )

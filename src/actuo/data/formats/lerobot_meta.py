@@ -92,6 +92,11 @@ def dimension_names(names: object) -> tuple[str, ...]:
     return tuple(flat) if all(isinstance(name, str) and name for name in flat) else ()
 
 
+def declared_width(feature: object) -> int:
+    """Of a feature that is declared as a vector; 1 for any other."""
+    return max(1, int(number(entry(feature, "shape", list)) or 1))
+
+
 def _existing(root: Path, *names: str) -> list[Path]:
     return [root / "meta" / name for name in names if (root / "meta" / name).is_file()]
 
