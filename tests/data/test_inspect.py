@@ -6,6 +6,7 @@ import random
 import re
 import tomllib
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -104,6 +105,17 @@ def test_every_format_shows_its_faults_and_no_others(tmp_path, inspect, writer):
     assert places(inspect(path, "--quick")["problems"]) == set()
 
 
+@pytest.mark.parametrize("writer", WRITERS)
+def test_every_format_names_the_file_of_a_nan(tmp_path, inspect, writer):
+    demos = sound_demos(3, 8)
+    demos[1].action[3, 0] = np.nan
+    path = WRITERS[writer](tmp_path / "data", demos)
+    [problem] = inspect(path, "--quick")["problems"]
+    assert problem["kind"] == "not_finite"
+    assert Path(problem["file"]).is_relative_to(path)
+    assert Path(problem["file"]).is_file() or problem["file"].endswith(".zarr")
+
+
 def test_each_fault_is_named_by_episode_and_field_and_stops_no_other(tmp_path, inspect):
     demos = sound_demos(16)
     demos[1].action[7, 1] = np.nan
@@ -148,6 +160,9 @@ def test_each_fault_is_named_by_episode_and_field_and_stops_no_other(tmp_path, i
     assert [of[i]["file"] for i in (0, 3, 4, 9, 13)] == [
         str(path) for path in (table, videos[3], videos[4], videos[9], uneven)
     ]
+    for index in (1, 2, 5, 6, 7, 10, 12, 14, 15):
+        assert of[index]["file"] == str(next(root.rglob(f"episode_{index:06d}.parquet")))
+    assert of[11]["file"] is None
     assert [of[i]["frames"] for i in (1, 2, 3, 5)] == [[7, 7], [9, 11], [40, 59], [0, 25]]
     assert of[4]["frames"] == [20, 49]
 
@@ -362,6 +377,7 @@ def test_training_warns_once_a_kind_on_the_first_rank_without_decoding(tmp_path,
     open_sources([str(root)])
     [warning] = [record.getMessage() for record in caplog.records if record.levelno == logging.WARNING]
     assert warning.startswith("copied: Action equal to state in 'action': 4 episodes (1-4).")
+    assert warning.endswith("episode_000001.parquet")
 
 
 def test_training_is_silent_on_push_t(real_data, caplog):

@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Iterator
 from contextlib import closing
+from copy import copy
 from itertools import repeat
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,7 @@ from actuo.data.recording.journal import (
 )
 from actuo.data.recording.keys import KeyMap, map_keys
 from actuo.data.recording.recorder import Recorder, checked_fps
-from actuo.data.recording.survey import Survey, read_columns
+from actuo.data.recording.survey import Survey
 from actuo.embodiment import Embodiment, join_parts
 from actuo.errors import ActuoError
 from actuo.progress import progress
@@ -87,7 +88,7 @@ def _copy_episode(episode: Episode, recorder: Recorder, survey: Survey, keys: Ke
 
 
 def _frames(episode: Episode, survey: Survey, keys: KeyMap) -> Iterator[dict[str, Any]]:
-    source, length = read_columns(episode), len(episode)
+    source, length = copy(episode).columns, len(episode)  # The episode itself would keep its table.
     kept = {key: source[key].astype(dtype, copy=False) for key, dtype in survey.dtypes.items()}
     streams: dict[str, Any] = {keys.renamed[key]: values for key, values in kept.items()}
     for key, parts in keys.joined.items():

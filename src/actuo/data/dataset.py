@@ -40,9 +40,11 @@ class FrameSource(ABC):
 class Columns(dict[str, np.ndarray]):
     """An episode's columns, and why others were left out: a fault in an unused column blocks nothing."""
 
-    def __init__(self) -> None:
+    def __init__(self, file: Path | None = None) -> None:
         super().__init__()
         self.left_out: dict[str, str] = {}  # By key, the message for whoever asks for it.
+        self.unread: set[str] = set()  # Names what else the episode holds, such as "the depth camera 'd'".
+        self.file = file  # That holds the columns.
 
 
 class Episode:
@@ -78,6 +80,16 @@ class Episode:
     def left_out(self) -> Mapping[str, str]:
         """The keys that are stored but unusable in this episode, each with the reason."""
         return self.columns.left_out if isinstance(self.columns, Columns) else {}
+
+    @property
+    def unread(self) -> set[str]:
+        """What the source holds of this episode that its reader passes over, each as a phrase."""
+        return self.columns.unread if isinstance(self.columns, Columns) else set()
+
+    @property
+    def file(self) -> Path | None:
+        """The file, or zarr's folder, that holds the columns."""
+        return self.columns.file if isinstance(self.columns, Columns) else None
 
     def vectors(self, key: str) -> np.ndarray:
         """A numeric column as float32 [frames, width]."""

@@ -6,15 +6,14 @@ import numpy as np
 
 from actuo import rotations
 from actuo.data.checks.problems import Problem, listed, or_exclude
-from actuo.data.dataset import Dataset, Episode
+from actuo.data.dataset import Episode
 from actuo.embodiment import Embodiment
 from actuo.errors import ActuoError
-from actuo.inspection.places import file_named_in
 
 _UNUSED = "The embodiment does not use this field, so training ignores it."
 
 
-def column_problems(dataset: Dataset, episode: Episode, embodiment: Embodiment | None) -> Iterator[Problem]:
+def column_problems(episode: Episode, embodiment: Embodiment | None) -> Iterator[Problem]:
     """Of an episode whose table can be read."""
     used = embodiment.widths if embodiment else {}
     floats = [key for key, values in episode.columns.items() if values.dtype.kind == "f"]
@@ -25,8 +24,7 @@ def column_problems(dataset: Dataset, episode: Episode, embodiment: Embodiment |
                 values = episode.vectors(key)
         except ActuoError as error:
             mend = _UNUSED if unused else f"Repair it, {or_exclude(episode.index)}"
-            file = file_named_in(str(error), dataset.path)
-            yield Problem("damaged_column", episode.index, key, f"{error} {mend}", file)
+            yield Problem("damaged_column", episode.index, key, f"{error} {mend}")
             continue
         mend = _UNUSED if unused else f"Repair the values, {or_exclude(episode.index)}"
         if key in used and values.shape[1] != used[key]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from actuo.data.checks.motion import Motion
-from actuo.data.checks.problems import Problem, gravest_first
+from actuo.data.checks.problems import Problem, gravest_first, with_files
 from actuo.data.checks.records import clock_drift, empty_instructions, is_empty, lost_columns
 from actuo.data.dataset import Dataset, Episode
 from actuo.data.declared import EMBODIMENT_FILE
@@ -31,6 +31,7 @@ class Findings:
     fps: float | None
     camera_sizes: dict[str, list[tuple[int, int]]]  # Heights and widths; none where nothing was decoded.
     instructions: Counter[str]  # How many episodes have each.
+    unread: list[str]  # What the dataset holds that Actuo passes over.
     problems: list[Problem]
     decoded: bool
 
@@ -65,6 +66,7 @@ class Findings:
             "embodiment": to_plain(self.embodiment),
             "embodiment_origin": self.origin if self.embodiment else None,
             "embodiment_toml": embodiment_toml(self.embodiment) if self.embodiment else None,
+            "unread": self.unread,
             "unchecked": self.unchecked,
             "problems": to_plain(self.problems),
         }
@@ -96,11 +98,12 @@ def inspect_dataset(
                     sound.append(episode)
             advance(1)
     motion = Motion(sound, embodiment) if embodiment else None
-    problems += [*absent_cameras(dataset), *(motion.problems() if motion else ())]
+    problems += motion.problems() if motion else ()
     # The recorder, which is what stores an embodiment, writes "" throughout for a task that takes no prompt.
     carries_embodiment = (dataset.path / EMBODIMENT_FILE).is_file()
     if not carries_embodiment or any(any(episode.prompts) for episode in readable):
         problems += empty_instructions(readable)
+    problems = [*with_files(problems, readable), *absent_cameras(dataset)]
 
     sizes: dict[str, set[tuple[int, int]]] = {key: set() for key in dataset.cameras}
     for footage in watch_cameras(dataset, motion, decode, show_progress):
@@ -113,6 +116,7 @@ def inspect_dataset(
         fps,
         {key: sorted(found) for key, found in sizes.items()},
         Counter(text for e in readable for text in dict.fromkeys(e.prompts) if not is_empty(text)),
+        sorted({phrase for episode in readable for phrase in episode.unread}),
         gravest_first(problems),
         decode,
     )
@@ -121,7 +125,7 @@ def inspect_dataset(
 def _table_problems(
     dataset: Dataset, episode: Episode, embodiment: Embodiment | None, fps: float | None
 ) -> Iterator[Problem]:
-    yield from column_problems(dataset, episode, embodiment)
+    yield from column_problems(episode, embodiment)
     yield from clock_drift(episode, fps)
     for key in embodiment.widths if embodiment else episode.columns:
         yield from lost_columns(dataset, episode, key)

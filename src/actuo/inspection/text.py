@@ -24,6 +24,8 @@ def as_text(findings: Findings) -> str:
         "Cameras": [f"{key}: {note}" for key, note in camera_notes(findings).items()],
         "Instructions": instruction_lines(findings, _MAX_INSTRUCTIONS),
     }
+    if findings.unread:
+        facts["Not read"] = findings.unread
     lines = [f"{name:<14}" + f"\n{'':<14}".join(values or ["none"]) for name, values in facts.items()]
     if findings.embodiment:
         lines += [
@@ -34,8 +36,8 @@ def as_text(findings: Findings) -> str:
     groups = grouped(findings.problems)
     for group in groups:
         lines += [f"\n{group.heading}", indent(group.example, "  ")]
-        if (file := group.problems[0].file) and file not in group.example:
-            lines.append(f"  File: {file}")
+        if group.file:
+            lines.append(f"  File: {group.file}")
     if len(groups) < len(findings.problems):
         lines.append("\nEach group shows its first problem; --json lists them all.")
     return printable("\n".join(lines + [f"\n{sentence}" for sentence in findings.unchecked]))

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 
 from actuo.data.checks.motion import Motion
-from actuo.data.checks.problems import Problem, grouped, printable
+from actuo.data.checks.problems import Problem, grouped, printable, with_files
 from actuo.data.checks.records import clock_drift, empty_instructions, lost_columns
 from actuo.data.dataset import Dataset
 from actuo.embodiment import Embodiment
@@ -15,10 +15,11 @@ logger = logging.getLogger(__name__)
 def warn_of_problems(dataset: Dataset, embodiment: Embodiment) -> None:
     """Logs one warning for each kind of problem. It expects episodes that `Table` has accepted."""
     kinds = set()
-    for group in grouped(_problems(dataset, embodiment)):
+    for group in grouped(with_files(_problems(dataset, embodiment), dataset.episodes)):
         if group.title not in kinds:
             kinds.add(group.title)
-            logger.warning("%s", printable(f"{dataset.name}: {group.heading}. {group.example}"))
+            file = f" File: {group.file}" if group.file else ""
+            logger.warning("%s", printable(f"{dataset.name}: {group.heading}. {group.example}{file}"))
     if kinds:
         logger.info("`actuo inspect` lists every problem of %s, and checks its videos too.", dataset.path)
 

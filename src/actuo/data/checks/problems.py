@@ -1,7 +1,9 @@
 """What a check finds, and how like findings are put together."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from actuo.data.dataset import Episode
 
 # Each kind's title, gravest first.
 TITLES = {
@@ -73,6 +75,18 @@ class Group:
         first = self.problems[0]
         named = len(self.problems) == 1 or first.message.startswith("Episode ")
         return first.message if named else f"Episode {first.episode}: {first.message}"
+
+    @property
+    def file(self) -> str | None:
+        """The first problem's, unless its message names it."""
+        first = self.problems[0]
+        return first.file if first.file and first.file not in first.message else None
+
+
+def with_files(problems: Iterable[Problem], episodes: Sequence[Episode]) -> Iterator[Problem]:
+    """Problems in the columns of `episodes`, each with the file that holds them."""
+    files: dict[int | None, str] = {episode.index: str(episode.file) for episode in episodes if episode.file}
+    return (replace(problem, file=problem.file or files.get(problem.episode)) for problem in problems)
 
 
 def gravest_first(problems: Iterable[Problem]) -> list[Problem]:

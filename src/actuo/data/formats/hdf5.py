@@ -21,6 +21,7 @@ from actuo.data.stored import check_array_size, file_digest, key_of, reading
 from actuo.errors import ActuoError
 
 _HELD_OUT_MASKS = ("valid", "val", "validation", "test")
+_NEXT = "next_obs"  # The observations again, one step later.
 # The simulator's whole state, and the poses of its objects.
 _PRIVILEGED = ("states", "obs/object", "obs/object-state")
 
@@ -78,8 +79,9 @@ class _Found:
     split: str
 
     def columns(self) -> Columns:
-        columns, instruction = Columns(), self.instruction
+        columns, instruction = Columns(self.path), self.instruction
         with _opened(self.path) as file:
+            columns.unread = {f"the group {key!r}" for key in file[self.group] if key.startswith(_NEXT)}
             for key in self.keys:
                 array = file[self.group][key]
                 if key in INSTRUCTION_NAMES and array.size == 1 and array.dtype.kind in "SO":
@@ -123,7 +125,7 @@ def _find(path: Path, group: h5py.Group, name: str, facts: dict[str, Any], split
     """The episode in `group`, unless it is empty. Links to other files are not followed."""
     names: list[str] = []
     group.visit(names.append)
-    members = {key: group[key] for key in names if not key.startswith("next_obs")}
+    members = {key: group[key] for key in names if not key.startswith(_NEXT)}
     arrays = {
         key: array
         for key, array in members.items()

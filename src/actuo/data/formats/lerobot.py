@@ -11,7 +11,7 @@ from actuo.data.formats import lerobot_meta, parquet
 from actuo.data.formats.lerobot_files import Files
 from actuo.data.formats.lerobot_meta import Listed
 from actuo.data.formats.lerobot_tables import Tables, holds_images
-from actuo.data.formats.metadata import entry, rate, read_json
+from actuo.data.formats.metadata import entry, number, rate, read_json
 from actuo.data.stored import once
 from actuo.data.video import VideoFile
 from actuo.errors import ActuoError
@@ -29,12 +29,17 @@ def read_lerobot(root: Path) -> Dataset:
     listed = lerobot_meta.read_episode_list(root)
     files = Files(root, info, version.startswith("v3"), listed)
     listed = listed or [Listed(index, None, {}) for index in sorted(files.stored_episodes())]
+    if len(listed) < (total := number(info.get("total_episodes")) or 0):  # A list cut at a line looks whole.
+        _log.warning(
+            "%s has %d of the %d episodes that it declares. Only those are read.", root, len(listed), total
+        )
 
     visual = [key for key, feature in features.items() if entry(feature, "dtype", str) in ("image", "video")]
-    colour = [key for key in visual if not _is_depth(features[key])]
-    embedded = _embedded_cameras(files, visual, colour)
+    depth = frozenset(key for key in visual if _is_depth(key, features[key]))
+    colour = [key for key in visual if key not in depth]
+    embedded = _embedded_cameras(files, colour, depth)
     subtasks = once(partial(lerobot_meta.read_texts, root, "subtask"))
-    tables = Tables(files, frozenset(visual), lerobot_meta.read_texts(root, "task"), subtasks, fps)
+    tables = Tables(files, frozenset(visual), depth, lerobot_meta.read_texts(root, "task"), subtasks, fps)
     splits = lerobot_meta.read_splits(info)
     video_file = cache(VideoFile)
 
@@ -80,17 +85,17 @@ def _version(root: Path, info: dict[str, Any]) -> str:
     return version
 
 
-def _is_depth(feature: dict[str, Any]) -> bool:
+def _is_depth(key: str, feature: dict[str, Any]) -> bool:
     details = entry(feature, "info", dict) or entry(feature, "video_info", dict) or {}
-    return bool(details.get("video.is_depth_map") or details.get("is_depth_map"))
+    one_channel = "depth" in key.lower() and 3 not in (entry(feature, "shape", list) or [3])
+    return bool(details.get("video.is_depth_map") or details.get("is_depth_map")) or one_channel
 
 
-def _embedded_cameras(files: Files, visual: list[str], colour: list[str]) -> list[str]:
+def _embedded_cameras(files: Files, colour: list[str], depth: frozenset[str]) -> list[str]:
     """The cameras inside the tables. What is stored counts: `image` and `video` are often misdeclared."""
     table = files.any_table()
     try:
         fields = parquet.layout(table)[0] if table else ()
     except ActuoError:  # A damaged table is named when its episode is read, and can be left out.
         return [key for key in colour if not (files.root / "videos").is_dir()]
-    depth = set(visual) - set(colour)
     return [f.name for f in fields if holds_images(f, f.name in colour) and f.name not in depth]

@@ -32,27 +32,32 @@ def holds_images(field: pa.Field, declared: bool) -> bool:
 class Tables:
     files: Files
     visual: frozenset[str]  # The keys of images and videos, which are not columns.
+    depth: frozenset[str]  # Those of them that are not read.
     tasks: dict[int, str]
     subtasks: Callable[[], dict[int, str]]
     fps: float | None
 
     def columns(self, episode: Listed) -> Columns:
         path, rows = self.files.rows(episode)
-        skipped = {*self.visual, _EVENTS}
         names = [
-            f.name for f in parquet.layout(path)[0] if f.name not in skipped and not holds_images(f, False)
+            f.name
+            for f in parquet.layout(path)[0]
+            if f.name not in self.visual and not holds_images(f, False)
         ]
-        columns = Columns()
+        columns = Columns(path)
+        columns.unread = {f"the depth camera {key!r}" for key in self.depth}
         with reading(path):
             table = pa.concat_tables(parquet.read_rows(path, names, rows.start, rows.stop)).flatten()
             for key, column in zip(table.column_names, table.columns, strict=True):
-                if key == _ANNOTATIONS:
-                    continue
-                if (values := parquet.to_numpy(column.combine_chunks())) is None:
+                if key in (_ANNOTATIONS, _EVENTS):
+                    columns.unread |= _unread_annotations(key, column.combine_chunks())
+                elif (values := parquet.to_numpy(column.combine_chunks())) is None:
                     columns.left_out[key] = f"its rows in {path} differ in length. Give each the same length."
                 else:
                     is_text = pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
                     columns[key] = as_text(values) if is_text else values
+                    if key.startswith("annotation.") and values.dtype.kind in "iu":  # As GR00T writes them.
+                        columns.unread.add(f"the texts in meta/tasks that the numbers in {key!r} stand for")
             _check_order(columns, episode, path)
             self._add_prompt(columns, episode, len(rows))
             if "subtask_index" in columns and self.subtasks():
@@ -130,6 +135,17 @@ class Tables:
         with reading(path):  # The table may only name files, whose bytes then count too.
             named = [file_digest(c) for c in self._cells(episode, key, 0, len(rows)) if isinstance(c, Path)]
         return key_of(file_digest(path), key, rows.start, *named)
+
+
+def _unread_annotations(key: str, annotations: pa.Array) -> set[str]:
+    entries = (annotations.flatten() if parquet.is_list(annotations.type) else annotations).drop_null()
+    styled = pa.types.is_struct(entries.type) and entries.type.get_field_index("style") >= 0
+    styles = entries.field("style").unique().to_pylist() if styled else [None] if len(entries) else []
+    return {
+        f"the annotations {f'of style {style!r} ' if style else ''}in {key!r}"
+        for style in styles
+        if (key, style) != (_ANNOTATIONS, "subtask")
+    }
 
 
 def _check_order(columns: Columns, episode: Listed, path: Path) -> None:

@@ -38,7 +38,10 @@ def read_replay_buffer(path: Path) -> Dataset:
         arrays = {k: wrap(a) for k, a in sorted(data.members(max_depth=4)) if isinstance(a, zarr.Array)}
         stored_ends = wrap(root["meta/episode_ends"])
         ends = stored_ends[: stored_ends.shape[0]]
-        fps = rate(root.attrs.get("fps") or root["meta"].attrs.get("fps"))
+        meta = root["meta"]
+        others = set(meta.keys()) - {"episode_ends"} if isinstance(meta, zarr.Group) else set()
+        unread = {repr(f"meta/{key}") for key in others}
+        fps = rate(root.attrs.get("fps") or meta.attrs.get("fps"))
     if ends.ndim != 1 or ends.dtype.kind not in "iu" or np.any(np.diff(ends.astype(int), prepend=0) <= 0):
         raise ActuoError(f"meta/episode_ends in {path} must be a list of rising frame counts.")
     total = int(ends.max(initial=0))
@@ -50,7 +53,8 @@ def read_replay_buffer(path: Path) -> Dataset:
     loaded = once(partial(_load, tables, total))
 
     def columns(start: int, end: int) -> Columns:
-        columns = Columns()
+        columns = Columns(path)
+        columns.unread = unread
         for key, table in tables.items():
             if problem := too_wide(table.shape) or (loaded()[key][1] and table.gap(start, end)):
                 columns.left_out[key] = problem

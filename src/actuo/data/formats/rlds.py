@@ -21,6 +21,7 @@ from actuo.data.stored import file_digest, key_of, once, reading
 from actuo.errors import ActuoError
 
 _STEPS = "steps/"
+_INSTRUCTIONS = tuple(f"episode_metadata/{name}" for name in INSTRUCTION_NAMES)
 _ONE_PER_STEP = ("is_first", "is_last", "is_terminal", "reward", "discount")
 _SHARD = re.compile(r"(?:.*-)?(?P<split>[^-]+)\.tfrecords?-(?P<number>\d+)-of-(?P<total>\d+)")
 
@@ -74,7 +75,7 @@ class _Record:
 
     def columns(self) -> Columns:
         self._verify()
-        columns = Columns()
+        columns = Columns(self._shard)
         with _mapped(self._shard) as data:
             features = tfrecord.features(data, self._start, self._stop)
             for key, feature in sorted(self._steps(features).items()):
@@ -83,7 +84,10 @@ class _Record:
                         columns[key] = self._column(key, feature, data)
                     except ValueError as error:
                         columns.left_out[key] = f"{error} ({self._shard})."
-            whole = (features.get(f"episode_metadata/{name}") for name in INSTRUCTION_NAMES)
+            columns.unread = {
+                repr(key) for key in features if not key.startswith(_STEPS) and key not in _INSTRUCTIONS
+            }
+            whole = map(features.get, _INSTRUCTIONS)
             texts = [text for f in whole if f and f.kind == BYTES for text in as_text(f.strings(data))]
         add_prompt(columns, self.length, texts[0] if texts else "")
         return columns

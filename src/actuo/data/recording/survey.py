@@ -2,18 +2,17 @@
 
 import logging
 from collections import Counter
-from collections.abc import Mapping
 from copy import copy
 
 import numpy as np
 
-from actuo.data.dataset import PROMPT, SUBTASK, Dataset, Episode
+from actuo.data.dataset import PROMPT, SUBTASK, Dataset
 from actuo.data.recording.features import BOOKKEEPING, SUBTASKS
 
 logger = logging.getLogger(__name__)
 
 # Written afresh, from the episodes' order and their text.
-_REWRITTEN = {PROMPT, SUBTASK, SUBTASKS, "subtask_index", *BOOKKEEPING} - {"timestamp"}
+_REWRITTEN = {PROMPT, SUBTASK, SUBTASKS, *BOOKKEEPING} - {"timestamp", "task_index"}
 _CLOCK_TOLERANCE_S = 1e-5
 
 
@@ -22,12 +21,15 @@ class Survey:
 
     def __init__(self, source: Dataset, fps: float) -> None:
         kinds: dict[str, Counter[tuple[np.dtype | None, tuple[int, ...]]]] = {}
-        keep_clock = self.has_subtasks = False
+        keep_clock = has_prompts = self.has_subtasks = False
+        unread: set[str] = set()
         not_finite: dict[str, int] = {}
         unreadable: dict[str, str] = {}
-        for episode in source.episodes:
-            columns = read_columns(episode)
-            unreadable |= getattr(columns, "left_out", {})
+        for episode in map(copy, source.episodes):  # An episode keeps its table for as long as it lives.
+            columns = episode.columns
+            unreadable |= episode.left_out
+            unread |= episode.unread
+            has_prompts |= PROMPT in columns
             self.has_subtasks |= SUBTASK in columns and any(columns[SUBTASK])
             keep_clock |= "timestamp" in columns and not _is_steady(columns["timestamp"], fps)
             for key in (key for key in columns if key not in _REWRITTEN):
@@ -35,8 +37,15 @@ class Survey:
                 kinds.setdefault(key, Counter())[_storable_dtype(values), values.shape[1:] or (1,)] += 1
                 if values.dtype.kind == "f" and not np.isfinite(values).all():
                     not_finite.setdefault(key, episode.index)
-        if not keep_clock:
-            kinds.pop("timestamp", None)
+        # These are written afresh too, but are kept beside that where they say something more.
+        redundant = {
+            "timestamp": not keep_clock,
+            "task_index": has_prompts,
+            "subtask_index": self.has_subtasks,
+        }
+        kinds = {key: found for key, found in kinds.items() if not redundant.get(key)}
+        for phrase in sorted(unread):
+            logger.warning("Not copied, as Actuo does not read it: %s.", phrase)
         for key, reason in unreadable.items():
             kinds.pop(key, None)
             logger.warning("%r is left out: %s", key, reason)
@@ -64,11 +73,6 @@ class Survey:
                 logger.warning(
                     "Camera %r is black in the episodes that lack it; `present.*` marks them.", key
                 )
-
-
-def read_columns(episode: Episode) -> Mapping[str, np.ndarray]:
-    """Read through a copy, since an episode keeps its table for as long as it lives."""
-    return copy(episode).columns
 
 
 def _storable_dtype(values: np.ndarray) -> np.dtype | None:
