@@ -171,6 +171,21 @@ def test_a_failed_conversion_leaves_no_dataset(dataset, out):
     assert [path.name for path in out.rglob("*") if path.is_file()] in ([], ["lock"])
 
 
+def test_a_damaged_episode_can_be_excluded_as_its_message_says(dataset, out, tmp_path):
+    convert(dataset(episode(0), episode(1), episode(2)), tmp_path / "first")
+    sorted((tmp_path / "first" / "data").rglob("*.parquet"))[1].unlink()
+    command = ["convert", str(tmp_path / "first"), "--out", str(out)]
+    for more, message in {
+        "": "--exclude 1",
+        "--exclude 7": "no episode 7",
+        "--exclude 0 1 2": "leaves no",
+    }.items():
+        with pytest.raises(SystemExit, match=message):
+            main([*command, *more.split()])
+    main([*command, "--exclude", "1"])
+    assert [each.prompts[0] for each in open_dataset(out).episodes] == ["task 0", "task 2"]
+
+
 def test_a_disk_that_refuses_writes_leaves_no_dataset(dataset, out):
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (4000, before[1]))

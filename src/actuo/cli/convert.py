@@ -17,6 +17,8 @@ class Convert:
     """A built-in name or a TOML file that says which columns are the state and the action."""
     fps: Annotated[float | None, arg(metavar="HZ")] = None
     """Frames per second, for a source that does not state them."""
+    exclude: Annotated[tuple[int, ...], arg(metavar="EPISODE")] = ()
+    """Episodes to leave out, by the numbers that `actuo inspect` gives."""
     lossless: FlagCreatePairsOff[bool] = False
     """Keep every pixel exactly, in larger files."""
 
@@ -26,6 +28,6 @@ class Convert:
         from actuo.embodiment import load_embodiment
 
         embodiment = load_embodiment(self.embodiment) if self.embodiment else None
-        source = open_dataset(self.data)
+        source = open_dataset(self.data).without(self.exclude)
         convert(source, self.out, embodiment, fps=self.fps, lossless=self.lossless, show_progress=True)
         print(f"Wrote {len(source.episodes)} episodes to {self.out}.")

@@ -2,8 +2,8 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -141,6 +141,15 @@ class Dataset:
     def __post_init__(self) -> None:
         if not self.episodes:
             raise ActuoError(f"{self.path} holds no episodes.")
+
+    def without(self, indices: Iterable[int]) -> "Dataset":
+        """The dataset less the episodes of these numbers."""
+        excluded = set(indices)
+        for index in sorted(excluded - {episode.index for episode in self.episodes}):
+            raise ActuoError(f"{self.path} has no episode {index} to exclude.")
+        if len(excluded) == len(self.episodes):
+            raise ActuoError(f"--exclude leaves no episode of {self.path}.")
+        return replace(self, episodes=[episode for episode in self.episodes if episode.index not in excluded])
 
     @cached_property
     def cameras(self) -> tuple[str, ...]:
