@@ -1,8 +1,6 @@
 """Decodes every frame of every camera once, keeping only a small picture at a time."""
 
-import os
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,6 +9,7 @@ from PIL import Image
 from actuo.data.checks.motion import Motion
 from actuo.data.checks.problems import Problem, or_exclude
 from actuo.data.dataset import Dataset, Episode
+from actuo.data.parallel import map_on_cores
 from actuo.errors import ActuoError
 from actuo.inspection.places import file_named_in
 from actuo.progress import progress
@@ -33,21 +32,13 @@ class Footage:
     problems: list[Problem] = field(default_factory=list)
 
 
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def watch_cameras(dataset: Dataset, motion: Motion | None, decode: bool, show: bool) -> Iterator[Footage]:
     """Without `decode`, videos are only indexed, which shows those that are cut short."""
     clips = [Footage(episode, key) for episode in dataset.episodes for key in episode.cameras]
-    pool = ThreadPoolExecutor(cores(), "actuo-inspect")  # Decoders release the interpreter's lock.
-    try:
-        with progress("Cameras", sum(len(clip.episode) for clip in clips), show=show) as advance:
-            for clip in pool.map(lambda clip: _watch(clip, dataset, motion, decode), clips):
-                advance(len(clip.episode))
-                yield clip
-    finally:
-        pool.shutdown(cancel_futures=True)
+    with progress("Cameras", sum(len(clip.episode) for clip in clips), show=show) as advance:
+        for clip in map_on_cores(lambda clip: _watch(clip, dataset, motion, decode), clips):
+            advance(len(clip.episode))
+            yield clip
 
 
 def absent_cameras(dataset: Dataset) -> Iterator[Problem]:

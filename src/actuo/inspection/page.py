@@ -2,7 +2,6 @@
 
 import io
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, zip_longest
@@ -13,8 +12,8 @@ from PIL import Image
 
 from actuo.data.checks.problems import TITLES, Group, Problem, grouped, printable
 from actuo.data.dataset import Dataset, Episode, FrameSource
+from actuo.data.parallel import map_on_cores
 from actuo.errors import ActuoError
-from actuo.inspection.cameras import cores
 from actuo.inspection.embodiment_toml import embodiment_toml
 from actuo.inspection.findings import Findings
 from actuo.inspection.lanes import Lane, lanes_of
@@ -47,8 +46,7 @@ class Card:
 
 def write_findings(path: Path, findings: Findings) -> None:
     groups = grouped(findings.problems)
-    with ThreadPoolExecutor(cores()) as pool:
-        cards = list(pool.map(lambda episode: _card(episode, findings), _shown(findings.dataset, groups)))
+    cards = list(map_on_cores(lambda episode: _card(episode, findings), _shown(findings.dataset, groups)))
     write_page(
         path,
         "inspect.html",
