@@ -1,6 +1,7 @@
 """Joins a policy to a robot described otherwise: converts what is declared, and refuses the rest."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -41,8 +42,6 @@ class Adapter:
 
     def actions(self, chunk: np.ndarray) -> np.ndarray:
         """[H, the policy's action size] to [H, the robot's]."""
-        if self._actions is None:
-            return chunk
         given = {part.name: values for part, values in split_parts(self._policy.action, chunk)}
         return np.concatenate(
             [convert(given[name]) for name, convert in self._actions], axis=-1, dtype=np.float32
@@ -66,7 +65,7 @@ def _state_source(part: Part, robot: Embodiment) -> tuple[Part, Conversion]:
         if offered.name == part.name and not _is_undeclared(part):
             return offered, _conversion(offered, part)
         if offered.name == part.name and offered.size == part.size:
-            return offered, np.asarray
+            return offered, partial(np.take, indices=_order(offered.dimensions, part.dimensions), axis=-1)
     width = max((offered.columns.stop for offered in robot.state if offered.key == part.key), default=0)
     if _is_undeclared(part) and (part.start, part.size) == (0, width):
         return part, np.asarray
@@ -74,11 +73,12 @@ def _state_source(part: Part, robot: Embodiment) -> tuple[Part, Conversion]:
     raise ActuoError(f"it needs the state {part.name} ({part.size}), and the robot has {names or 'none'}")
 
 
-def _pair_actions(policy: Embodiment, robot: Embodiment) -> list[tuple[str, Conversion]] | None:
+def _pair_actions(policy: Embodiment, robot: Embodiment) -> list[tuple[str, Conversion]]:
     given = {part.name: part for part in policy.action}
     if len(given) == 1 and _is_undeclared(policy.action[0]):
         if len(policy.action_names) == len(robot.action_names):
-            return None
+            order = _order(policy.action_names, robot.action_names)
+            return [(policy.action[0].name, partial(np.take, indices=order, axis=-1))]
     elif given.keys() == {part.name for part in robot.action}:
         return [(part.name, _conversion(given[part.name], part)) for part in robot.action]
     raise ActuoError(f"it gives the actions {policy.action_names}, and the robot takes {robot.action_names}")
@@ -91,15 +91,22 @@ def _conversion(source: Part, target: Part) -> Conversion:
     for entry in must_match:
         if getattr(source, entry) != getattr(target, entry):
             raise _mismatch(source, target, entry)
+    if source.rotation and (source.rotation, source.to_si) == (target.rotation, target.to_si):
+        return np.asarray
     if source.rotation:
         return lambda values: target.chunk_from_matrices(source.to_matrix(values))
-    order = list(range(source.size))
-    if sorted(source.dimensions) == sorted(target.dimensions) and len(set(source.dimensions)) == source.size:
-        order = [source.dimensions.index(name) for name in target.dimensions]
+    order = _order(source.dimensions, target.dimensions)
     gain, offset = (
         _gripper_map(source, target) if source.kind == "gripper" else (_unit_ratio(source, target), 0.0)
     )
     return lambda values: values[..., order] * gain + offset
+
+
+def _order(source: Sequence[str], target: Sequence[str]) -> list[int]:
+    """The source's column for each of the target's: by name if both use the same names, else by position."""
+    if sorted(source) == sorted(target) and len(set(source)) == len(source):
+        return [source.index(name) for name in target]
+    return list(range(len(source)))
 
 
 def _gripper_map(source: Part, target: Part) -> tuple[float, float]:

@@ -29,7 +29,8 @@ class Manifest:
     model: Any  # The family's `Config`.
     execute: int  # How many steps of a chunk to run before asking again.
     codecs: tuple[Codec, ...]  # One per embodiment.
-    trained_on: tuple[str, ...] = ()  # Episode fingerprints, by which evaluation finds the held-out ones.
+    trained_on: tuple[str, ...] = ()  # Episode fingerprints, by which evaluation finds the held-out ones,
+    excluded: tuple[str, ...] = ()  # and those of episodes that the user left out as unfit.
 
     def __post_init__(self) -> None:
         if len({codec.shapes for codec in self.codecs}) != 1:

@@ -26,6 +26,8 @@ class RemotePolicy(Policy):
         self._open = ExitStack()
         self._connection: ClientConnection | None = None
         self.metadata = wire.unpack(self._connect()[1])
+        robots = self.embodiments.values() if "embodiments" in self.metadata else ()
+        self._keys = {key for robot in robots for key in (*robot.observation_keys, "prompt", "embodiment")}
         if embodiment:
             if embodiment not in self.embodiments:
                 raise ActuoError(f"{address} serves {', '.join(self.embodiments)}, not {embodiment!r}.")
@@ -58,12 +60,10 @@ class RemotePolicy(Policy):
         self._connection = None
 
     def _used(self, observation: Mapping[str, Any]) -> dict[str, Any]:
-        """Leaves out values that cannot travel, where the policy says that it would ignore them."""
-        described = self.metadata.get("embodiments", {}).values()
-        keys = {item["key"] for entries in described for item in entries["state"] + entries["cameras"]}
-        keys |= {"prompt", "embodiment"}
-        plain = (np.ndarray, np.generic, str, int, float, list, tuple)
-        return {k: v for k, v in observation.items() if not described or k in keys or isinstance(v, plain)}
+        """Blanks the values that the policy ignores. Their names travel, so it can spot a misspelling."""
+        if not self._keys:
+            return dict(observation)
+        return {str(key): value if key in self._keys else None for key, value in observation.items()}
 
     def _exchange(self, request: bytes) -> bytes:
         connection = self._connection or self._connect()[0]

@@ -1,6 +1,7 @@
 """A frozen description of one robot, shared by data, codec, environments and server."""
 
 import tomllib
+import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -79,6 +80,9 @@ class Part:
             return f"has size {self.size}, but {self.rotation} takes {rotations.WIDTHS[self.rotation]}"
         if self.rotation and self.mode == "velocity":
             return 'is an angular velocity, which is a plain vector: use kind = "value"'
+        plain_unit = unicodedata.normalize("NFKC", self.unit or "").casefold().strip(" .")
+        if plain_unit in UNITS and plain_unit != self.unit:
+            return f'has unit {self.unit!r}; write "{plain_unit}"'
         if self.kind in ("angle", "rotation") and self.unit not in (None, "rad", "deg"):
             return f'has unit {self.unit!r}; angles are in "rad" or "deg"'
         if self.rotation and self.size != 3 and self.unit:
@@ -228,7 +232,7 @@ def load_embodiment(source: str | Path) -> Embodiment:
         raise ActuoError(f"{path} is too large for an embodiment: the limit is {MAX_FILE_BYTES >> 20} MiB.")
     try:
         entries = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        return from_plain(Embodiment, {"name": path.stem, **entries}, "embodiment")
+        return from_plain(Embodiment, entries | {"name": entries.get("name") or path.stem}, "embodiment")
     except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
         raise ActuoError(f"{path} is not valid UTF-8 TOML: {error}") from error
     except ActuoError as error:

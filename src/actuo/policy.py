@@ -10,6 +10,7 @@ import torch
 from actuo.batch import Observation
 from actuo.checkpoint import Manifest
 from actuo.codec import Codec
+from actuo.embodiment import Embodiment
 from actuo.errors import ActuoError
 from actuo.interface import Policy
 from actuo.models import Model
@@ -38,6 +39,7 @@ class LocalPolicy(Policy):
             "embodiment": next(iter(embodiments.values())) if len(embodiments) == 1 else None,
             "embodiments": embodiments,
             "trained_on": " ".join(manifest.trained_on),
+            "excluded": " ".join(manifest.excluded),
         }
 
     def infer(
@@ -91,7 +93,11 @@ class LocalPolicy(Policy):
                 faults.append(f"As {name}: {error}")
         if not fitting:
             raise ActuoError(f"The observation fits none of this policy's robots. {' '.join(faults)}")
-        if len(fitting) > 1:
+        # Were its keys part of another robot's, this could be that robot with one key lost or misspelt.
+        if (
+            len(fitting) > 1
+            or sum(_covers(c.embodiment, fitting[0].embodiment) for c in self._codecs.values()) > 1
+        ):
             raise ActuoError(f"The observation fits several robots. Set its 'embodiment' to one of {names}.")
         return fitting[0]
 
@@ -109,3 +115,10 @@ class LocalPolicy(Policy):
                 raise ActuoError(f"The noise must be finite numbers of shape {shape}, not {start.shape}.")
             noise[0] = start
         return noise
+
+
+def _covers(whole: Embodiment, part: Embodiment) -> bool:
+    """Whether an observation of `whole` has every key that `part` needs, at the same widths."""
+    cameras = {camera.key for camera in part.cameras if not camera.optional}
+    same_state = all(whole.widths.get(item.key) == part.widths[item.key] for item in part.state)
+    return same_state and cameras <= set(whole.observation_keys)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from actuo.checkpoint import Manifest
-from actuo.codec.statistics import STANDARD_BOUND
+from actuo.codec.statistics import STANDARD_BOUND, Scaling
 from actuo.errors import ActuoError
 from actuo.models.chunk import ChunkConfig, GenerativeConfig, NetworkConfig, NetworkKind
 from actuo.models.diffusion import DiffusionConfig
@@ -32,6 +32,7 @@ class Choices:
     horizon: int | None = None
     execute: int | None = None
     image_size: int | None = None
+    scaling: Scaling | None = None
     instruction: bool | None = None
     steps: int | None = None
     batch_size: int | None = None
@@ -54,6 +55,14 @@ def make_plan(
         schedule = replace(plan.schedule, learning_rate=min(plan.schedule.learning_rate, 3e-4))
         plan = replace(plan, model=replace(plan.model, vision=vision), schedule=schedule)
     plan = _with_choices(replace(plan, schedule=_with_choices(plan.schedule, choices)), choices)
+    if _has_cameras(sources) and plan.image_size < plan.model.vision.smallest_image:
+        raise ActuoError(
+            f"--image-size must be at least {plan.model.vision.smallest_image} for this encoder."
+        )
+    if isinstance(plan.model, DiffusionConfig):  # The clean estimate is clipped to where the data lies.
+        plan = replace(
+            plan, model=replace(plan.model, clip=1.0 if plan.scaling == "range" else STANDARD_BOUND)
+        )
     return replace(plan, execute=min(plan.execute, plan.horizon)) if choices.execute is None else plan
 
 
@@ -65,9 +74,7 @@ def _compact(family: str, sources: Sequence[Source], kind: NetworkKind | None) -
     model = {
         "regression": ChunkConfig(network, vision),
         "flow": GenerativeConfig(network, vision, **generative),
-        "diffusion": DiffusionConfig(
-            network, vision, **generative, spacing="trailing", clip=STANDARD_BOUND, preconditioned=True
-        ),
+        "diffusion": DiffusionConfig(network, vision, **generative, preconditioned=True),
     }[family]
     batch_size, epochs = (64, 30) if cameras else (256, 170)
     steps = min(max(round(epochs * frames / batch_size, -2), 1500), 30_000)

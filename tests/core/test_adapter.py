@@ -69,3 +69,12 @@ def test_the_blocks_pose_never_reaches_a_pixel_policy():
     pixels = replace(load_embodiment("pusht-pixels"), widths={"state": 5})
     adapter = Adapter(pixels, replace(load_embodiment("pusht-state"), cameras=pixels.cameras))
     assert adapter.observation({"state": [1, 2, 3, 4, 5], "img": 0})["state"].tolist() == [1, 2, 0, 0, 0]
+
+
+def test_plain_values_are_matched_by_name_too():
+    def joints(*names):
+        return Embodiment("arm", (Part("action", dimensions=names),), (Part("state", dimensions=names),))
+
+    adapter = Adapter(joints("pan", "lift"), joints("lift", "pan"))
+    assert adapter.observation({"state": [1, 2]})["state"].tolist() == [2, 1]
+    assert adapter.actions(np.array([[1, 2]])).tolist() == [[2, 1]]

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from scipy.spatial.transform import Rotation
 from synthetic import fit_codec
 
@@ -16,6 +17,7 @@ from actuo.data.dataset import Episode
 from actuo.data.describe import describe
 from actuo.data.table import Table
 from actuo.embodiment import Embodiment, Part, load_embodiment
+from actuo.training.loader import Samples
 
 SCALINGS = ("standard", "range", "quantile")
 
@@ -72,7 +74,7 @@ def test_fitting_decodes_no_frame(real_data, monkeypatch):
 
 def test_a_relative_chunk_is_anchored_to_the_state_that_made_it():
     targets = geometry.actions_from_features(
-        robot(relative=True, size=1), np.array([[[0.1], [0.2], [0.3]]]), np.array([[1.0]])
+        robot(relative=True, size=1), np.array([[[0.1], [0.2], [0.3]]]), np.array([[1.0]]), np.zeros(1)
     )
     assert targets.ravel() == pytest.approx([1.1, 1.2, 1.3])
 
@@ -83,7 +85,7 @@ def test_yaw_across_the_seam_is_a_small_turn(unit, factor):
     state = np.array([[3.13 * factor]])
     features = geometry.action_features(embodiment, np.array([[[-3.13 * factor]]]), state)
     assert features.item() == pytest.approx(0.0232, abs=1e-4)
-    assert geometry.actions_from_features(embodiment, features, state).item() == pytest.approx(
+    assert geometry.actions_from_features(embodiment, features, state, np.zeros(1)).item() == pytest.approx(
         3.1532 * factor, rel=1e-4
     )
     either_side = geometry.state_features(embodiment, np.array([[np.pi], [-np.pi]]) * factor)
@@ -137,7 +139,7 @@ def test_from_the_blocks_view_a_push_looks_the_same_wherever_the_block_lies(rela
     )
     features = geometry.action_features(pusht, actions, state)
     np.testing.assert_allclose(features, [[[0 if relative else 10, 5]]] * 2, atol=1e-9)
-    np.testing.assert_allclose(geometry.actions_from_features(pusht, features, state), actions)
+    np.testing.assert_allclose(geometry.actions_from_features(pusht, features, state, np.zeros(2)), actions)
 
 
 def test_slow_motion_over_a_wide_range_is_not_lost_to_scaling():
@@ -154,3 +156,40 @@ def test_at_rest_a_target_stays_and_a_velocity_is_zero():
     codec = fit_codec(replace(robot(size=2), action=parts), [episode(actions)])
     rest = codec.rest_after(codec.encode_actions(actions[None], actions[:1])[:, -1])
     assert codec.decode_actions(rest[None].numpy(), actions[:1]).ravel() == pytest.approx([3, 0], abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("part", "values"),
+    [
+        ({"size": 1, "kind": "angle", "unit": "deg"}, np.linspace(170, 300, 20)),
+        ({"kind": "rotation", "rotation": "axis_angle"}, np.linspace([3.0, 0, 0], [3.4, 0.1, 0], 20)),
+        ({"kind": "rotation", "rotation": "euler_xyz"}, np.linspace([3.0, 0, 0], [3.4, 0.1, 0], 20)),
+        (
+            {"kind": "rotation", "rotation": "quat_wxyz"},
+            [[-np.cos(a), np.sin(a), 0, 0] for a in np.arange(20) / 30],
+        ),
+    ],
+)
+def test_absolute_angles_come_back_as_the_data_writes_them(part, values):
+    codec, actions = fit_codec(robot(**part), [episode(values)]), episode(values)["action"]
+    for start in range(18):
+        chunk = actions[start : start + 3]
+        np.testing.assert_allclose(round_trip(codec, chunk, chunk[0])[1], chunk, atol=1e-3)
+
+
+def test_training_slows_a_quarter_of_the_samples_and_leaves_the_newest_frame():
+    position = np.sin(np.arange(2000) / 10)
+    codec = fit_codec(robot(size=1), [episode(position)], history=2)
+    table, rows = (
+        Table([Episode(0, 2000, lambda: episode(position), {})], codec.embodiment),
+        np.arange(1, 2000),
+    )
+    drawn = Samples(table, codec).batch(rows, np.random.default_rng(0)).observation.state[..., 0]
+    exact = torch.cat(
+        [codec.encode(codec.read({"state": position[r - 1 : r + 1]})).state[..., 0] for r in rows]
+    )
+    assert torch.equal(drawn[:, 1], exact[:, 1])
+    speed = drawn[:, 0] / exact[:, 0]
+    assert 0 <= speed.min() < 0.01
+    assert speed.max() == 1
+    assert (speed < 1).float().mean().item() == pytest.approx(0.25, abs=0.03)

@@ -58,6 +58,7 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
         ("fps = 10", "fps = ", "not valid UTF-8 TOML"),
         ('key = "action"', "", "needs the entry 'key'"),
         ("size = 3", "", "needs `dimensions` or a `size`"),
+        ('unit = "m"', 'unit = "M."', 'write "m"'),
         ("size = 3", "size = 2", "same `size`"),
         ("size = 3", "size = 10000000000", "from 1 to 4096"),
         ('relative_to = "hand"', 'relative_to = "foot"', "not a state part"),

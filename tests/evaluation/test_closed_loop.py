@@ -83,6 +83,10 @@ def test_a_policy_for_another_robot_is_refused_before_it_moves(told, refused):
     assert "'prompt'" in refused("eval", told / "listens", "--env", "detour")
     assert "not detour, pusht or a Gymnasium id" in refused("eval", told / "deaf", "--env", "push-t")
     assert "no scripted expert" in refused("eval", "expert", "--env", "pusht")
+    for other in (("--level", "free"), ("--level", "told", "--seed", 1)):
+        assert "another --level or --seed" in refused(
+            "collect", "detour", "--episodes", 41, "--out", told / "data", *other
+        )
     assert "either --env" in refused("eval", told / "deaf")
 
 

@@ -60,3 +60,13 @@ def test_angles_wrap_and_a_quaternion_equals_its_negative():
         robot, np.array([179, 1.0, 0, 0, 0]), np.array([[-179, -1, 0, 0, 0], [179, 1, 1, 0, 0]])
     )
     np.testing.assert_allclose(errors, [[2, 0], [0, np.pi / 2]], atol=1e-9)
+
+
+def test_data_with_the_same_joints_in_another_order_is_refused(tmp_path, refused):
+    for name, joints in (("first", ["pan", "lift"]), ("second", ["lift", "pan"])):
+        with actuo.Recorder(tmp_path / name, fps=10, names={"action": joints}) as recorder:
+            for value in range(3):
+                recorder.add({"observation.state": np.float32([value]), "action": np.float32([value, 1])})
+            recorder.save_episode()
+    run("train", "flow", "--data", tmp_path / "first", "--out", tmp_path / "run", "--steps", 1)
+    assert "in the order ['lift', 'pan']" in refused("eval", tmp_path / "run", "--data", tmp_path / "second")

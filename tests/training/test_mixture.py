@@ -57,3 +57,17 @@ def test_datasets_of_one_robot_share_pooled_statistics(tmp_path):
     run("train", "flow", "--data", *paths, "--out", tmp_path / "run", "--steps", 1)
     [codec] = json.loads((tmp_path / "run" / "policy.json").read_text())["codecs"]
     assert codec["actions"]["mean"] == pytest.approx([5, 5], abs=0.1)
+
+
+def test_a_misspelt_camera_never_gets_another_robots_actions(tmp_path):
+    robots = {"one": ("top",), "two": ("top", "wrist")}
+    paths = [
+        write_zarr(tmp_path / f"{name}.zarr", random_episodes(cameras=keys)) for name, keys in robots.items()
+    ]
+    run("train", "flow", "--data", *paths, "--out", tmp_path / "run", "--steps", 1, "--image-size", 32)
+    policy, frame = actuo.load_policy(tmp_path / "run"), actuo.open_dataset(paths[1]).episodes[0].frame(0)
+    frame["wirst"] = frame.pop("wrist")
+    with pytest.raises(ActuoError, match="Set its 'embodiment'"):
+        policy.infer(frame)
+    with pytest.raises(ActuoError, match="no 'wrist'"):
+        policy.infer(frame | {"embodiment": "two"})

@@ -64,12 +64,17 @@ def test_kills_during_saves_lose_nothing(train, tmp_path):
 
 
 def test_two_ranks_resume_exactly(train, tmp_path):
-    def torchrun(nth_file, out):
+    def torchrun(nth_file, out, *options):
         launch = "-m torch.distributed.run --nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0"
         command = [sys.executable, *launch.split(), "--local-addr", "127.0.0.1", tmp_path / "dying.py"]
         environment = os.environ | ({"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {})
         return subprocess.run(
-            [*command, str(nth_file), *train(out)], env=environment, timeout=300, check=False
+            [*command, str(nth_file), *train(out), *options],
+            env=environment,
+            capture_output=True,
+            text=True,
+            timeout=300,
+            check=False,
         )
 
     assert torchrun(0, "whole").returncode == 0
@@ -77,3 +82,6 @@ def test_two_ranks_resume_exactly(train, tmp_path):
     assert read_step(tmp_path / "cut" / "training" / "state.safetensors") == 7
     assert torchrun(0, "cut").returncode == 0
     assert_same_run(tmp_path / "whole", tmp_path / "cut")
+    refusal = torchrun(0, "cut", "--seed", "1").stderr
+    assert "seed was 0, now 1" in refusal
+    assert "[rank1]" not in refusal  # The prefix of its traceback.

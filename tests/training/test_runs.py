@@ -11,6 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import actuo
 from actuo.checkpoint import load_checkpoint
+from actuo.evaluation.open_loop import evaluate_on_data
 from actuo.models import Flow
 from actuo.training.run_folder import RunFolder
 from actuo.training.sources import open_sources
@@ -33,8 +34,7 @@ def contents(folder):
 def test_repeating_a_finished_run_changes_nothing_even_after_the_data_moves(data, tmp_path):
     run(*command(data, tmp_path / "run"))
     before = contents(tmp_path / "run")
-    (tmp_path / "elsewhere").mkdir()
-    run(*command(data.rename(tmp_path / "elsewhere" / "arm.zarr"), tmp_path / "run", "--save-every", 2))
+    run(*command(data.rename(tmp_path / "moved.zarr"), tmp_path / "run", "--save-every", 2))
     assert contents(tmp_path / "run") == before
 
 
@@ -70,7 +70,8 @@ def test_a_nan_in_the_data_is_named_before_training_and_can_be_left_out(tmp_path
     assert "Episode 4, field 'action': action_1 is nan at frame 7" in message
     assert not (tmp_path / "run").exists()
     run(*command(data, tmp_path / "run", "--exclude", 4))
-    assert read_step(tmp_path / "run" / "model.safetensors") == 6
+    result = evaluate_on_data(actuo.load_policy(tmp_path / "run"), actuo.open_dataset(data))
+    assert result.summary["episodes"] == 1  # The held-out one, and not the excluded one.
 
 
 def test_a_loss_that_turns_nan_leaves_the_last_good_checkpoint(data, tmp_path, refused, monkeypatch):
@@ -142,6 +143,7 @@ def test_held_out_episodes_do_not_depend_on_order_and_copies_stay_together(tmp_p
     [
         (("--execute", 17), "Cannot execute 17 steps of a chunk of 16"),
         (("--history", 0), "--history must be above 0"),
+        (("--horizon", 10**9), "at most 1024"),
         (("--seed", -1), "--seed"),
         (("--save-every", 0), "--save-every"),
         (("--held-out", 6), "Cannot hold out 6 of 6"),
@@ -155,3 +157,29 @@ def test_held_out_episodes_do_not_depend_on_order_and_copies_stay_together(tmp_p
 def test_mistaken_options_get_one_message_and_leave_nothing(data, tmp_path, refused, options, message):
     assert message in refused(*command(data, tmp_path / "run", *options))
     assert not (tmp_path / "run").exists()
+
+
+def test_fine_tuning_keeps_the_parents_embodiment_and_each_cameras_encoder(tmp_path, refused):
+    data = write_zarr(tmp_path / "arm.zarr", random_episodes(cameras=("top", "wrist")))
+    parts = 'state = [{key = "state", size = 3, kind = "angle"}]\naction = [{key = "action", size = 2}]\n'
+    (tmp_path / "both.toml").write_text(parts + 'cameras = [{key = "top"}, {key = "wrist"}]')
+    (tmp_path / "one.toml").write_text(parts + 'cameras = [{key = "wrist"}]')
+    assert "at least 32" in refused(*command(data, tmp_path / "base", "--image-size", 16))
+    run(*command(data, tmp_path / "base", "--embodiment", tmp_path / "both.toml", "--image-size", 32))
+    run(*command(data, tmp_path / "same", "--from", tmp_path / "base"))
+    run(*command(data, tmp_path / "one", "--from", tmp_path / "base", "--embodiment", tmp_path / "one.toml"))
+    base, same, one = (load_checkpoint(tmp_path / name)[0] for name in ("base", "same", "one"))
+    assert same.codecs == base.codecs
+    assert one.trained_on == base.trained_on
+    frame = actuo.open_dataset(data).episodes[0].frame(0)
+    both, wrist = (m.codecs[0].encode(m.codecs[0].read(frame)) for m in (base, one))
+    assert wrist.camera_mask.tolist() == [[False, True]]
+    assert torch.equal(wrist.images[:, :, 1], both.images[:, :, 1])
+
+
+def test_damaged_weights_are_written_again_from_the_training_state(data, tmp_path):
+    run(*command(data, tmp_path / "run"))
+    before = contents(tmp_path / "run")
+    (tmp_path / "run" / "model.safetensors").write_bytes(b"damaged")
+    run(*command(data, tmp_path / "run"))
+    assert contents(tmp_path / "run") == before

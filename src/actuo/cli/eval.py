@@ -19,6 +19,8 @@ class Eval(PolicyOptions):
     """detour, pusht or a Gymnasium id."""
     data: str | None = None
     """A dataset. Episodes that the policy was trained on are left out."""
+    exclude: tuple[int, ...] = ()
+    """Episodes of --data to leave out, besides those excluded from training."""
     level: str | None = None
     """The task's level. detour has `free` and `told`."""
     episodes: int = 100
@@ -75,7 +77,7 @@ class Eval(PolicyOptions):
 
         if self.level or self.execute:
             raise ActuoError("--level and --execute go with --env, not with --data.")
-        dataset = open_dataset(data)
+        dataset = open_dataset(data).without(self.exclude)
         with self.load() as policy:
             report = self._report_path(f"data-{dataset.name}", dataset.path)
             result = evaluate_on_data(

@@ -16,7 +16,7 @@ class Train:
     out: Path
     """The run's folder, which is also the policy."""
     embodiment: tuple[str, ...] = ()
-    """A built-in name or a TOML file, for all datasets or for each; `auto` (the default) infers it."""
+    """A built-in name or a TOML file, for all datasets or each. By default that of --from, or inferred."""
     parent: Annotated[str | None, arg(name="from", metavar="POLICY")] = None
     """A policy to fine-tune."""
     preset: Literal["compact", "paper"] = "compact"
@@ -43,6 +43,8 @@ class Train:
     """Steps to run before predicting again."""
     image_size: int | None = None
     """The side of the square to which frames are fitted, in pixels."""
+    scaling: Literal["standard", "range", "quantile"] | None = None
+    """What is scaled to 1: the deviation, half the range, or half of q01 to q99."""
     instruction: bool | None = None
     """Whether the model reads the prompt. By default it does if the data has more than one."""
     weights: tuple[float, ...] = ()
@@ -63,8 +65,9 @@ class Train:
         from actuo.training.trainer import Machine, train
 
         machine = Machine(self.save_every, self.device, self.precision)
-        sources = open_sources(self.data, self.embodiment, self.weights, self.held_out, self.exclude)
         parent = Parent.load(self.parent) if self.parent else None
+        known = [codec.embodiment for codec in parent.manifest.codecs] if parent else []
+        sources = open_sources(self.data, self.embodiment, self.weights, self.held_out, self.exclude, known)
         choices = Choices(**{field.name: getattr(self, field.name) for field in fields(Choices)})
         plan = make_plan(self.recipe, sources, choices, parent.manifest if parent else None)
         train(plan, sources, self.out, machine, parent)

@@ -27,6 +27,8 @@ class Codec:
     scaling: Scaling
     state: Statistics  # Both are of features: after angles, rotations and relative actions are dealt with.
     actions: Statistics
+    middle: tuple[float, ...]  # Of each action dimension's range, in robot units.
+    slots: tuple[int, ...]  # The model's camera that each of the robot's feeds.
     # With standard scaling, earlier frames are given as differences from the newest, on a scale of their own.
     # As plain frames they would be near-copies of it, with the motion lost in their last digits.
     motion: Statistics | None = None
@@ -44,11 +46,21 @@ class Codec:
                     f"Embodiment {self.embodiment.name!r} has {width} {name} features, but there are "
                     f"statistics for {len(statistics.mean)} and the model takes {room}."
                 )
-        if len(self.embodiment.cameras) > self.shapes.cameras or not 0 <= self.tag < MAX_EMBODIMENTS:
-            raise ActuoError(f"The cameras or the tag of {self.embodiment.name!r} do not fit the model.")
+        cameras = len(set(self.slots) & set(range(self.shapes.cameras)))
+        if not cameras == len(self.slots) == len(self.embodiment.cameras):
+            raise ActuoError(f"Each camera of {self.embodiment.name!r} needs a slot of its own in the model.")
+        if len(self.middle) != len(self.embodiment.action_names) or not 0 <= self.tag < MAX_EMBODIMENTS:
+            raise ActuoError(f"The action range or the tag of {self.embodiment.name!r} does not fit.")
 
     @staticmethod
-    def fit(table: Table, embodiment: Embodiment, shapes: Shapes, scaling: Scaling, tag: int = 0) -> "Codec":
+    def fit(
+        table: Table,
+        embodiment: Embodiment,
+        shapes: Shapes,
+        scaling: Scaling,
+        tag: int = 0,
+        slots: tuple[int, ...] | None = None,
+    ) -> "Codec":
         """Pools the statistics over every frame of `table`. No image is read."""
         horizon = shapes.horizon if any(part.relative_to for part in embodiment.action) else 1
         # Chunks that start at most a horizon apart still cover every action.
@@ -60,16 +72,17 @@ class Codec:
         motion = None
         if scaling == "standard" and shapes.history > 1:
             motion = Statistics.of(state[table.past(np.arange(len(table)), shapes.history)[:, 0]] - state)
-        needs_prompt = shapes.instruction and all(prompt.strip() for prompt in table.prompts)
         return Codec(
             embodiment,
             shapes,
             scaling,
             Statistics.of(state),
             Statistics.of(actions),
-            motion,
-            tag,
-            needs_prompt,
+            middle=tuple(((table.actions.min(axis=0) + table.actions.max(axis=0)) / 2).tolist()),
+            slots=tuple(range(len(embodiment.cameras))) if slots is None else slots,
+            motion=motion,
+            tag=tag,
+            needs_prompt=shapes.instruction and all(prompt.strip() for prompt in table.prompts),
         )
 
     def read(self, observation: Mapping[str, Any]) -> Readings:
@@ -89,8 +102,8 @@ class Codec:
         arrays = {
             "state": _pad(state.astype(np.float32), shapes.state),
             "state_mask": _pad(np.ones((count, len(centre)), dtype=bool), shapes.state),
-            "images": _pad(readings.images, shapes.cameras, axis=2),
-            "camera_mask": _pad(readings.has_camera, shapes.cameras),
+            "images": self._in_slots(readings.images, axis=2),
+            "camera_mask": self._in_slots(readings.has_camera, axis=1),
             "prompt": tokenise(readings.prompts) if shapes.instruction else np.zeros((count, 0), np.int64),
             "tags": np.full((count, 2), [self.tag, CONTROL_MODES.index(self.embodiment.control_mode)]),
             "action_mask": _pad(np.ones((count, len(self.actions.mean)), dtype=bool), shapes.action),
@@ -114,7 +127,16 @@ class Codec:
         """The inverse of `encode_actions`, with each feature kept within the range seen in training."""
         centre, scale = self._action_scaling
         features = np.clip(chunks[..., : len(centre)] * scale + centre, self.actions.min, self.actions.max)
-        return geometry.actions_from_features(self.embodiment, features, state).astype(np.float32)
+        actions = geometry.actions_from_features(self.embodiment, features, state, np.array(self.middle))
+        return actions.astype(np.float32)
+
+    def _in_slots(self, array: np.ndarray, axis: int) -> np.ndarray:
+        """From the robot's cameras along `axis` to the model's, with zeros for those that it lacks."""
+        if self.slots == tuple(range(self.shapes.cameras)):
+            return array
+        placed = np.zeros((*array.shape[:axis], self.shapes.cameras, *array.shape[axis + 1 :]), array.dtype)
+        np.moveaxis(placed, axis, 0)[list(self.slots)] = np.moveaxis(array, axis, 0)
+        return placed
 
     @cached_property
     def _state_scaling(self) -> tuple[np.ndarray, np.ndarray]:
@@ -130,9 +152,8 @@ class Codec:
         return self.actions.centre_and_scale(self.scaling)
 
 
-def _pad(array: np.ndarray, size: int, axis: int = -1) -> np.ndarray:
-    if array.shape[axis] == size:
+def _pad(array: np.ndarray, size: int) -> np.ndarray:
+    """With zeros, along the last axis."""
+    if array.shape[-1] == size:
         return array
-    widths = [(0, 0)] * array.ndim
-    widths[axis] = (0, size - array.shape[axis])
-    return np.pad(array, widths)
+    return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, size - array.shape[-1])])

@@ -24,7 +24,9 @@ def action_width(embodiment: Embodiment) -> int:
 
 def motion_features(embodiment: Embodiment) -> np.ndarray:
     """bool [action features]: those of deltas and velocities."""
-    return np.repeat([part.mode != "absolute" for part in embodiment.action], list(map(_width, embodiment.action)))
+    return np.repeat(
+        [part.mode != "absolute" for part in embodiment.action], list(map(_width, embodiment.action))
+    )
 
 
 def state_features(embodiment: Embodiment, state: np.ndarray) -> np.ndarray:
@@ -45,13 +47,19 @@ def action_features(embodiment: Embodiment, actions: np.ndarray, state: np.ndarr
     return np.concatenate(features, axis=-1)
 
 
-def actions_from_features(embodiment: Embodiment, features: np.ndarray, state: np.ndarray) -> np.ndarray:
-    """The inverse of `action_features`. Angles and rotations come back without a jump along the chunk."""
+def actions_from_features(
+    embodiment: Embodiment, features: np.ndarray, state: np.ndarray, middle: np.ndarray
+) -> np.ndarray:
+    """The inverse of `action_features`. Angles and rotations come back without a jump along the chunk.
+
+    A chunk starts near its state if it is relative, and else near `middle` [action size], so that data in
+    0 to 2π is not answered in -π to π.
+    """
     view, actions = Viewpoint.of(embodiment, state[:, None]), []
     shares = np.split(features, np.cumsum([_width(part) for part in embodiment.action])[:-1], axis=-1)
-    for part, share in zip(embodiment.action, shares, strict=True):
+    for (part, near), share in zip(split_parts(embodiment.action, middle[None, None]), shares, strict=True):
         share = view.leave(part, share) if view else share
-        actions.append(_decode(part, share, _anchor(embodiment, part, state)))
+        actions.append(_decode(part, share, _anchor(embodiment, part, state), near))
     return np.concatenate(actions, axis=-1)
 
 
@@ -90,15 +98,16 @@ def _encode(part: Part, values: np.ndarray, anchor: np.ndarray | None) -> np.nda
     return rotations.wrap_angle(radians) if part.mode == "delta" else radians
 
 
-def _decode(part: Part, features: np.ndarray, anchor: np.ndarray | None) -> np.ndarray:
+def _decode(part: Part, features: np.ndarray, anchor: np.ndarray | None, near: np.ndarray) -> np.ndarray:
     if part.rotation:
         matrix = rotations.to_matrix(features, "axis_angle" if part.is_difference else "rot6d")
         if anchor is not None:
             matrix = matrix @ part.to_matrix(anchor)
-        return part.chunk_from_matrices(matrix, anchor)
+        return part.chunk_from_matrices(matrix, near if anchor is None else anchor)
     if part.kind == "angle":
         if not part.is_difference:
             cosine, sine = np.split(features, 2, axis=-1)
-            features = np.unwrap(np.arctan2(sine, cosine), axis=1)
+            centre = near * part.to_si
+            features = centre + np.unwrap(rotations.wrap_angle(np.arctan2(sine, cosine) - centre), axis=1)
         features = features / part.to_si
     return features if anchor is None else features + anchor

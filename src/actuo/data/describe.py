@@ -31,6 +31,12 @@ def describe(dataset: Dataset, declared: Embodiment | None = None) -> Embodiment
                 f"Part {part.name!r} needs {part.columns.stop} columns of {part.key!r}, but {dataset.path} "
                 f"has {widths[part.key]}. Correct its `start` and `size`."
             )
+        stored = dataset.dimension_names.get(part.key, ())[part.columns]
+        if stored != part.dimensions and sorted(stored) == sorted(part.dimensions):
+            raise ActuoError(
+                f"Part {part.name!r} has the dimensions {list(part.dimensions)}, but {dataset.path} stores "
+                f"them in the order {list(stored)}. List them in that order in the embodiment."
+            )
     if embodiment.fps and dataset.fps and abs(embodiment.fps / dataset.fps - 1) > 0.01:
         raise ActuoError(
             f"Embodiment {embodiment.name!r} runs at {embodiment.fps:g} Hz, but {dataset.path} was recorded "

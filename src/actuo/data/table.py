@@ -58,9 +58,10 @@ def _joined(episode: Episode, parts: tuple[Part, ...], embodiment: Embodiment) -
     joined = join_parts(parts, values)
     for part, columns in split_parts(parts, joined):
         where = f"Episode {episode.index}, field {part.key!r}"
+        file = f" (in {episode.file})" if episode.file else ""
         for frame, column in np.argwhere(~np.isfinite(columns))[:1]:
             raise ActuoError(
-                f"{where}: {part.dimensions[column]} is {columns[frame, column]} at frame {frame}. "
+                f"{where}: {part.dimensions[column]} is {columns[frame, column]} at frame {frame}{file}. "
                 f"Repair the episode, or leave it out with --exclude {episode.index}."
             )
         if part.rotation and not (valid := rotations.is_valid(columns, part.rotation)).all():
@@ -81,5 +82,5 @@ def _cameras_present(episode: Episode, embodiment: Embodiment) -> list[bool]:
 
 
 def fingerprint(episode: Episode, embodiment: Embodiment) -> str:
-    """Identifies an episode by its actions and states, in whatever file or format it is stored."""
-    return episode.fingerprint(list(dict.fromkeys(part.key for part in embodiment.action + embodiment.state)))
+    """Identifies an episode by its actions, whatever its format and whichever observations a policy uses."""
+    return episode.fingerprint(list(dict.fromkeys(part.key for part in embodiment.action)))

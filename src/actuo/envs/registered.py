@@ -19,7 +19,7 @@ def make_registered(name: str, policy: Embodiment | None) -> gymnasium.Env:
         if "rgb_array" in env.metadata.get("render_modes", ()) and env.render_mode != "rgb_array":
             env.close()
             env = gymnasium.make(name, render_mode="rgb_array", disable_env_checker=True)
-    except (gymnasium.error.Error, ImportError) as error:
+    except (gymnasium.error.Error, ImportError, TypeError, ValueError) as error:
         raise ActuoError(
             f"{name!r} is not detour, pusht or a Gymnasium id. "
             f"Write package:Id if a package registers it. {error}"

@@ -46,8 +46,8 @@ def evaluate_on_data(
     if episodes < 1 or batch_size < 1 or seed < 0:
         raise ActuoError("--episodes and --batch-size must be at least 1, and --seed at least 0.")
     embodiment, robot, trained = _match(policy, dataset)
-    known = set(trained)
-    unseen = [episode for episode in dataset.episodes if episode not in known and len(episode) > 1][:episodes]
+    used = {*policy.metadata["trained_on"].split(), *policy.metadata["excluded"].split()}
+    unseen = [e for e in dataset.episodes if fingerprint(e, robot) not in used and len(e) > 1][:episodes]
     if not unseen:
         raise ActuoError(
             f"The policy was trained on every episode of {dataset.path}. Train with --held-out N."

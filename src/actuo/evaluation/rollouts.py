@@ -88,7 +88,12 @@ class _Episode:
         if self._task.draw_scene:
             self.rollout.path.append(info["position"])
         if self._pictures is not None:
-            self._pictures.append(self.env.render())
+            try:
+                self._pictures.append(self.env.render())
+            except Exception as error:  # Each simulator fails in its own way where there is no display.
+                raise ActuoError(
+                    f"{self._task.name} cannot be filmed here ({error}). Add --videos 0."
+                ) from error
 
 
 def roll_out(

@@ -65,7 +65,9 @@ class Targets:
 
     def mean(self, errors: Tensor) -> Tensor:
         """Of [N, H, A]. Each sample counts alike, however many dimensions its robot has."""
-        per_step = errors.where(self.action_mask[:, None], 0).sum(dim=2) / self.action_mask.sum(1, keepdim=True)
+        per_step = errors.where(self.action_mask[:, None], 0).sum(dim=2) / self.action_mask.sum(
+            1, keepdim=True
+        )
         weights = torch.where(self.step_mask, 1.0, _REST_WEIGHT)
         return (per_step * weights).sum() / weights.sum()
 

@@ -17,7 +17,7 @@ Sampler = Literal["ddpm", "ddim"]
 @dataclass(frozen=True)
 class DiffusionConfig(GenerativeConfig):
     sampler: Sampler = "ddim"
-    spacing: Spacing = "leading"
+    spacing: Spacing = "trailing"
     clip: float = 1.0  # The clean estimate is kept within ± this.
     # Near pure noise, ε is almost the input itself, and the little that differs decides the whole plan.
     # A preconditioned model is handed that part, ε = √(1−ᾱ)·x + √ᾱ·network, and its error is divided by ᾱ,

@@ -1,5 +1,6 @@
 """Turns an observation into one feature vector per frame of its history."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -23,6 +24,11 @@ class VisionConfig:
     crop: float = 1.0  # The share of a frame's side that the network sees.
     shift: float = 1 / 24  # How far training moves that window, as a share of the side.
     jitter: float = 0.2  # How far training changes brightness and contrast.
+
+    @property
+    def smallest_image(self) -> int:
+        """In pixels. Below it the heatmaps shrink towards one cell, whose position says nothing."""
+        return math.ceil(2 * 2 ** (len(self.widths) + 1) / self.crop)
 
 
 class CameraEncoder(nn.Module):

@@ -15,6 +15,9 @@ from actuo.data.table import Table
 
 # How often an optional camera is hidden, so that the model learns to do without it.
 _CAMERA_DROPOUT = 0.2
+# How often a sample's motion is shrunk towards standstill. Demonstrators seldom stop on their way, so a model
+# that only saw them as they moved would not know how to set off again, and would dither where it halted.
+_SLOWED_SHARE = 0.25
 _BATCHES_AHEAD = 2
 
 
@@ -42,6 +45,9 @@ class Samples:
         has_camera &= generator.random(has_camera.shape) >= self._dropout
         prompts = [table.prompts[number] for number in table.prompt_numbers[rows].tolist()]
         observation = self._codec.encode(Readings(table.state[past], images, has_camera, prompts))
+        if self._codec.motion is not None:
+            chosen, speed = torch.from_numpy(generator.random((2, len(rows), 1, 1), dtype=np.float32))
+            observation.state[:, :-1] *= torch.where(chosen < _SLOWED_SHARE, speed.square(), 1)
         actions = self._codec.encode_actions(table.actions[future], table.state[rows])
         return Batch(observation, actions, torch.from_numpy(real), self._codec.rest_after(actions[:, -1]))
 

@@ -1,16 +1,20 @@
 """Everything that decides a run's result, and how it becomes a policy's manifest for given data."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import count
+from itertools import chain, count
 from typing import Any
 
 from actuo.batch import Shapes
 from actuo.checkpoint import Manifest
 from actuo.codec import Codec, Scaling, geometry
 from actuo.data.table import Table, fingerprint
+from actuo.embodiment import Embodiment
 from actuo.errors import ActuoError
 from actuo.training.sources import Source
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -47,8 +51,9 @@ class Plan:
 
     def __post_init__(self) -> None:
         _require_positive(history=self.history, horizon=self.horizon, execute=self.execute)
-        if self.image_size < 16:
-            raise ActuoError(f"--image-size must be at least 16, not {self.image_size}.")
+        _require_positive(image_size=self.image_size)
+        if max(self.horizon, self.image_size) > 1024 or self.history > 64:
+            raise ActuoError("--horizon and --image-size may be at most 1024, and --history at most 64.")
 
 
 def fit_manifest(plan: Plan, sources: Sequence[Source], parent: Manifest | None = None) -> Manifest:
@@ -64,22 +69,41 @@ def fit_manifest(plan: Plan, sources: Sequence[Source], parent: Manifest | None 
         instruction=plan.instruction,
         tagged=len(embodiments) > 1,
     )
-    tags: dict[str, int] = {}
+    inherited = parent.codecs if parent else ()
     if parent is not None:
         sizes = ("state", "action", "cameras", "tagged")
         shapes = replace(shapes, **{n: max(getattr(shapes, n), getattr(parent.shapes, n)) for n in sizes})
-        tags = {codec.embodiment.name: codec.tag for codec in parent.codecs}
+    tags = {codec.embodiment.name: codec.tag for codec in inherited}
+    slots = {
+        c.name: s for codec in inherited for c, s in zip(codec.embodiment.cameras, codec.slots, strict=True)
+    }
     codecs = []
     for name, embodiment in embodiments.items():
+        if inherited and embodiment not in [codec.embodiment for codec in inherited]:
+            logger.warning("%s is described unlike any robot of --from, so expect to train for longer.", name)
         tables = [source.training for source in sources if source.embodiment.name == name]
         pooled = tables[0] if len(tables) == 1 else Table([e for t in tables for e in t.episodes], embodiment)
         tag = tags.setdefault(name, next(number for number in count() if number not in tags.values()))
-        codecs.append(Codec.fit(pooled, embodiment, shapes, plan.scaling, tag))
-    seen = {
-        fingerprint(episode, source.embodiment) for source in sources for episode in source.training.episodes
-    }
+        codecs.append(
+            Codec.fit(pooled, embodiment, shapes, plan.scaling, tag, _camera_slots(embodiment, slots))
+        )
+    seen = {fingerprint(e, source.embodiment) for source in sources for e in source.training.episodes}
     seen |= set(parent.trained_on if parent else ())
-    return Manifest(plan.family, plan.model, plan.execute, tuple(codecs), tuple(sorted(seen)))
+    excluded = sorted({mark for source in sources for mark in source.excluded})
+    return Manifest(
+        plan.family, plan.model, plan.execute, tuple(codecs), tuple(sorted(seen)), tuple(excluded)
+    )
+
+
+def _camera_slots(embodiment: Embodiment, slots: dict[str, int]) -> tuple[int, ...]:
+    """Cameras of one name share an encoder, across robots and with the parent. New names join `slots`."""
+    names = [camera.name for camera in embodiment.cameras]
+    chosen: dict[str, int] = {}
+    for name in sorted(names, key=lambda name: name not in slots):
+        wishes = chain([slots[name]] if name in slots else [], count())
+        chosen[name] = next(slot for slot in wishes if slot not in chosen.values())
+        slots.setdefault(name, chosen[name])
+    return tuple(chosen[name] for name in names)
 
 
 def _require_positive(**options: float) -> None:

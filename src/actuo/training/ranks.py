@@ -4,11 +4,15 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 
 import torch
 from torch import Tensor, distributed
 
 from actuo.devices import pick_device
+from actuo.errors import ActuoError
+
+_PATIENCE = timedelta(hours=2)  # A host with a cold cache decodes for long before its first step.
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,17 @@ class Ranks:
         self.share([tensor])
         return int(tensor)
 
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """If one rank is refused inside the block, the others stop too, and not on a broken connection."""
+        try:
+            yield
+        except ActuoError:
+            self.mean(torch.ones((), device=self.device))
+            raise
+        if self.mean(torch.zeros((), device=self.device)) > 0:
+            raise ActuoError(f"Rank {self.rank} stops because another did; that one's message has the cause.")
+
     def mean(self, tensor: Tensor) -> Tensor:
         if self.count > 1:
             distributed.all_reduce(tensor)
@@ -41,12 +56,19 @@ class Ranks:
 
 @contextmanager
 def join_ranks(device_name: str | None) -> Iterator[Ranks]:
-    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
-        yield Ranks(0, 1, pick_device(device_name))
+    alone, device = int(os.environ.get("WORLD_SIZE", 1)) == 1, pick_device(device_name)
+    on_cuda = device.type == "cuda"
+    if not alone:
+        if device_name not in (None, "cpu", "cuda"):
+            raise ActuoError("Under torchrun each process takes its own device: give --device cpu or cuda.")
+        device = pick_device(f"cuda:{os.environ['LOCAL_RANK']}" if on_cuda else "cpu")
+    if on_cuda:
+        torch.cuda.set_device(device)
+    if alone:
+        yield Ranks(0, 1, device)
         return
-    on_cuda = pick_device(device_name).type == "cuda"
-    device = pick_device(f"cuda:{os.environ['LOCAL_RANK']}" if on_cuda else "cpu")
-    distributed.init_process_group("nccl" if on_cuda else "gloo", device_id=device if on_cuda else None)
+    backend, device_id = ("nccl", device) if on_cuda else ("gloo", None)
+    distributed.init_process_group(backend, timeout=_PATIENCE, device_id=device_id)
     try:
         yield Ranks(distributed.get_rank(), distributed.get_world_size(), device)
     finally:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -71,9 +71,10 @@ class RunFolder:
 
     def publish(self, manifest: Manifest, learner: Learner, step: int) -> None:
         """Brings the policy up to `step`, unless it is there already."""
-        weights = self.path / WEIGHTS
-        if not ((self.path / MANIFEST).exists() and weights.exists() and read_step(weights) == step):
-            save_checkpoint(self.path, manifest, learner.average, step)
+        with suppress(ActuoError):  # Weights that are missing or damaged are written again.
+            if (self.path / MANIFEST).exists() and read_step(self.path / WEIGHTS) == step:
+                return
+        save_checkpoint(self.path, manifest, learner.average, step)
 
     def _check_same_configuration(self) -> None:
         try:

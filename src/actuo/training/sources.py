@@ -5,11 +5,13 @@ import logging
 import math
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from actuo.data.checks import warn_of_problems
 from actuo.data.dataset import Dataset, Episode
+from actuo.data.declared import declared_embodiment
 from actuo.data.describe import describe
 from actuo.data.formats import open_dataset
 from actuo.data.table import Table, fingerprint
@@ -28,6 +30,7 @@ class Source:
     training: Table
     held_out: Table | None
     weight: float  # Its share of every batch, against the other sources' weights.
+    excluded: tuple[str, ...] = ()  # Fingerprints of the episodes that the user left out.
 
     def digest(self) -> str:
         """Changes with anything that training reads, but not when the dataset moves."""
@@ -47,10 +50,12 @@ def open_sources(
     weights: Sequence[float] = (),
     held_out: int | None = None,
     exclude: Sequence[str] = (),
+    known: Sequence[Embodiment] = (),
 ) -> list[Source]:
     """`embodiments` has one entry for all datasets or one each, where `auto` infers it from the data.
 
-    `exclude` lists episodes as `EPISODE`, or as `DATASET:EPISODE` with datasets counted from 0.
+    `exclude` lists episodes as `EPISODE`, or as `DATASET:EPISODE` with datasets counted from 0. `known` has
+    the embodiments of the policy being fine-tuned.
     """
     if not data:
         raise ActuoError("Give at least one dataset with --data.")
@@ -63,21 +68,21 @@ def open_sources(
     excluded = [_parse_exclusion(entry, len(data)) for entry in exclude]
     sources = []
     for number, location in enumerate(data):
-        name = embodiments[number % len(embodiments)] if embodiments else "auto"
-        declared = None if name == "auto" else load_embodiment(name)
-        dataset = open_dataset(location)
-        dataset = _without(dataset, {episode for owner, episode in excluded if owner == number})
+        name = embodiments[number % len(embodiments)] if embodiments else None
+        whole, unwanted = open_dataset(location), {episode for owner, episode in excluded if owner == number}
+        dataset = whole.without(unwanted)
         for camera in dataset.missing_cameras:
             logger.warning("%s declares the camera %r, which has no files; it is left out.", location, camera)
         try:
-            source = _split(dataset, describe(dataset, declared), held_out)
+            source = _split(dataset, _embodiment_for(dataset, name, known), held_out)
         except ActuoError as error:
             if len(data) == 1:
                 raise
             raise ActuoError(f"In {location} (dataset {number}): {error}") from error
         if os.environ.get("RANK", "0") == "0":  # Under torchrun, every process would say the same.
             warn_of_problems(dataset, source.embodiment)
-        sources.append(replace(source, weight=weights[number]) if weights else source)
+        marks = _readable_fingerprints([e for e in whole.episodes if e.index in unwanted], source.embodiment)
+        sources.append(replace(source, weight=weights[number] if weights else source.weight, excluded=marks))
     return _with_distinct_names(sources)
 
 
@@ -90,12 +95,37 @@ def _parse_exclusion(entry: str, datasets: int) -> tuple[int, int]:
     return int(owner), int(episode)
 
 
-def _without(dataset: Dataset, indices: set[int]) -> Dataset:
-    for index in indices - {episode.index for episode in dataset.episodes}:
-        raise ActuoError(f"{dataset.path} has no episode {index} to exclude.")
-    return replace(
-        dataset, episodes=[episode for episode in dataset.episodes if episode.index not in indices]
-    )
+def _embodiment_for(dataset: Dataset, name: str | None, known: Sequence[Embodiment]) -> Embodiment:
+    """With no `name`, a `known` embodiment that fits is kept, so that its features keep their meaning."""
+    by_name = {embodiment.name: embodiment for embodiment in known}
+    if name is not None:
+        return describe(dataset, None if name == "auto" else by_name.get(name) or load_embodiment(name))
+    fitting = []
+    for embodiment in known if declared_embodiment(dataset) is None else ():
+        with suppress(ActuoError):
+            if (described := describe(dataset, embodiment)).widths == embodiment.widths:
+                fitting.append(described)
+    fitting = [match for match in fitting if match.name == (dataset.robot or dataset.name)] or fitting
+    if len(fitting) > 1:
+        names = ", ".join(match.name for match in fitting)
+        raise ActuoError(
+            f"The data fits several robots of --from. Give --embodiment one of {names}, or auto."
+        )
+    if fitting:
+        logger.info(
+            "Reading %s as %s, like --from. `--embodiment auto` infers it anew.",
+            dataset.path,
+            fitting[0].name,
+        )
+    return fitting[0] if fitting else describe(dataset)
+
+
+def _readable_fingerprints(episodes: Sequence[Episode], embodiment: Embodiment) -> tuple[str, ...]:
+    marks = []
+    for episode in episodes:
+        with suppress(ActuoError):
+            marks.append(fingerprint(episode, embodiment))
+    return tuple(marks)
 
 
 def _split(dataset: Dataset, embodiment: Embodiment, count: int | None) -> Source:
@@ -132,4 +162,11 @@ def _with_distinct_names(sources: list[Source]) -> list[Source]:
         if any(other != source.embodiment for other in namesakes):
             name = f"{name}-{namesakes.index(source.embodiment) + 1}"
         renamed.append(replace(source, embodiment=replace(source.embodiment, name=name)))
+    names = {source.embodiment.name: replace(source.embodiment, name="") for source in renamed}
+    if twins := [name for name, described in names.items() if list(names.values()).count(described) > 1]:
+        logger.warning(
+            "%s differ only in name, and are learned as different robots. If they are one, give them one "
+            "--embodiment file; `actuo inspect` prints it.",
+            " and ".join(twins),
+        )
     return renamed

@@ -4,9 +4,9 @@ import hashlib
 import json
 import logging
 import time
-from collections.abc import Sequence
-from contextlib import closing, nullcontext
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -60,18 +60,18 @@ def train(
             for prompt in source.training.prompts:  # One that is too long is refused now, not hours in.
                 tokenise([prompt])
     manifest = fit_manifest(plan, sources, parent.manifest if parent else None)
-    configuration = to_plain(plan) | {
-        "data": [
-            {"digest": s.digest(), "weight": s.weight, "robot": to_plain(s.embodiment)} for s in sources
-        ],
-        "from": parent.digest() if parent else None,
-    }
+    configuration = _configuration(plan, sources, manifest, parent)
     folder, schedule = RunFolder(out, configuration), plan.schedule
-    with join_ranks(machine.device) as ranks, folder.claim() if ranks.leads else nullcontext():
-        _check_ranks(ranks, schedule, configuration)
+    with join_ranks(machine.device) as ranks, ExitStack() as claims, _explaining_out_of_memory():
+        with ranks.together():
+            _check_ranks(ranks, schedule, configuration)
+            if ranks.leads:
+                claims.enter_context(folder.claim())
         bf16 = has_bf16(ranks.device) if machine.precision == "auto" else machine.precision == "bf16"
         learner = Learner(initial_model(plan, manifest, parent), schedule, ranks, bf16)
-        done = ranks.leaders(folder.restore(learner) if ranks.leads else 0)
+        with ranks.together():
+            done = folder.restore(learner) if ranks.leads else 0
+        done = ranks.leaders(done)
         ranks.share(learner.state().values())
         if ranks.leads and done:
             folder.publish(manifest, learner, done)  # In case a kill came between the two files of a save.
@@ -150,6 +150,30 @@ class _Loop:
             return {}
         losses = [self._learner.held_out_loss(self._held_out.batch(n), n) for n in range(_HELD_OUT_BATCHES)]
         return {"loss/held_out": sum(losses) / len(losses)}
+
+
+def _configuration(
+    plan: Plan, sources: Sequence[Source], manifest: Manifest, parent: Parent | None
+) -> dict[str, Any]:
+    """All that decides the result. A robot's name may come from its folder's, so its tag stands in for it."""
+    tags = {codec.embodiment.name: codec.tag for codec in manifest.codecs}
+    data = [
+        {
+            "digest": source.digest(),
+            "weight": source.weight,
+            "embodiment": replace(source.embodiment, name=str(tags[source.embodiment.name])),
+        }
+        for source in sources
+    ]
+    return to_plain(plan) | {"data": to_plain(data), "from": parent.digest() if parent else None}
+
+
+@contextmanager
+def _explaining_out_of_memory() -> Iterator[None]:
+    try:
+        yield
+    except (torch.OutOfMemoryError, MemoryError) as error:
+        raise ActuoError("Training ran out of memory. Lower --batch-size or --image-size.") from error
 
 
 def _check_ranks(ranks: Ranks, schedule: Schedule, configuration: dict[str, Any]) -> None:
