@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from actuo.checkpoint import Manifest
+from actuo.codec import geometry
 from actuo.codec.statistics import STANDARD_BOUND, Scaling
 from actuo.errors import ActuoError
 from actuo.models.chunk import ChunkConfig, GenerativeConfig, NetworkConfig, NetworkKind
@@ -59,11 +60,19 @@ def make_plan(
         raise ActuoError(
             f"--image-size must be at least {plan.model.vision.smallest_image} for this encoder."
         )
-    if isinstance(plan.model, DiffusionConfig):  # The clean estimate is clipped to where the data lies.
-        plan = replace(
-            plan, model=replace(plan.model, clip=1.0 if plan.scaling == "range" else STANDARD_BOUND)
-        )
+    plan = replace(plan, model=_suited_to(plan, _action_width(sources)))
     return replace(plan, execute=min(plan.execute, plan.horizon)) if choices.execute is None else plan
+
+
+def _suited_to(plan: Plan, action_width: int) -> ChunkConfig:
+    """The model, with the settings that follow from the final scaling and the size of a chunk."""
+    model, network = plan.model, plan.model.network
+    if isinstance(model, DiffusionConfig):  # The clean estimate is clipped to where the data lies.
+        model = replace(model, clip=1.0 if plan.scaling == "range" else STANDARD_BOUND)
+    at_once = action_width * (plan.horizon if network.kind == "mlp" else 1)
+    if isinstance(model, GenerativeConfig) and at_once > 0.75 * network.width:
+        model = replace(model, predicts_clean=True)
+    return model
 
 
 def _compact(family: str, sources: Sequence[Source], kind: NetworkKind | None) -> Plan:
@@ -112,7 +121,7 @@ def _fine_tuning(plan: Plan, parent: Manifest, choices: Choices) -> Plan:
     if choices.network or choices.vision_weights:
         raise ActuoError("--from keeps the policy's architecture. Leave out --network and --vision-weights.")
     shapes, schedule = parent.shapes, plan.schedule
-    is_compact = parent.model.network in _COMPACT_NETWORKS.values() and parent.model.vision.stem == "patch"
+    is_compact = parent.model.network.width < 256 and parent.model.vision.stem == "patch"
     learning_rate = min(schedule.learning_rate / 3, 1.0 if is_compact else 1e-4)
     return replace(
         plan,
@@ -130,6 +139,10 @@ def _fine_tuning(plan: Plan, parent: Manifest, choices: Choices) -> Plan:
 def _with_choices(settings: Any, choices: Choices) -> Any:
     given = {field.name: getattr(choices, field.name, None) for field in fields(settings)}
     return replace(settings, **{name: value for name, value in given.items() if value is not None})
+
+
+def _action_width(sources: Sequence[Source]) -> int:
+    return max(geometry.action_width(source.embodiment) for source in sources)
 
 
 def _has_cameras(sources: Sequence[Source]) -> bool:

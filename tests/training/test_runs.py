@@ -183,3 +183,14 @@ def test_damaged_weights_are_written_again_from_the_training_state(data, tmp_pat
     (tmp_path / "run" / "model.safetensors").write_bytes(b"damaged")
     run(*command(data, tmp_path / "run"))
     assert contents(tmp_path / "run") == before
+
+
+@pytest.mark.parametrize("family", ["flow", "diffusion"])
+def test_a_chunk_wider_than_the_network_comes_out_free_of_noise(tmp_path, family):
+    """44 dimensions by 16 steps, all set by one number."""
+    gains = np.random.default_rng(0).choice([-1, 1], 44).astype(np.float32)
+    levels = np.linspace(-1, 1, 40, dtype=np.float32)[:, None, None].repeat(20, axis=1)
+    data = write_zarr(tmp_path / "wide.zarr", [{"state": level, "action": level * gains} for level in levels])
+    run("train", family, "--data", data, "--out", tmp_path / "run", "--steps", 400, "--batch-size", 32)
+    chunk = actuo.load_policy(tmp_path / "run").infer({"state": [0.5]}, seed=0)["actions"]
+    assert np.abs(chunk - 0.5 * gains).mean() < 0.05

@@ -57,7 +57,7 @@ def write_data_report(path: Path, title: str, result: "DataResult") -> None:
 
 
 def _plot_paths(results: Mapping[str, "TaskResult"]) -> str:
-    with new_figure(3.0 * len(results) + 0.3, 3.4) as figure:
+    with new_figure(3.0 * len(results) + 0.3, 3.9) as figure:
         panels = figure.subplots(1, len(results), squeeze=False, sharey=True)[0]
         for axes, (name, result) in zip(panels, results.items(), strict=True):
             assert result.task.draw_scene
@@ -66,7 +66,7 @@ def _plot_paths(results: Mapping[str, "TaskResult"]) -> str:
                 axes.plot(
                     *np.transpose(rollout.path), color=BLUE if rollout.success else RED, lw=0.6, alpha=0.35
                 )
-            axes.set(title=f"{name}: {result.summary['success_rate']:.0%}", aspect="equal")
+            axes.set(title=f"{name}: {result.summary['success_rate']:.1%}", aspect="equal")
             axes.label_outer()
         figure.supxlabel("Blue paths succeeded; red ones failed.", fontsize=9)
         return figure_uri(figure)

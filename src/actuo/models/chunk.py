@@ -46,6 +46,9 @@ class GenerativeConfig(ChunkConfig):
     sampling_steps: int = 10
     temperature: float = 1.0  # Scales the starting noise. Below 1, samples keep closer to the modes.
     draws: int = 1  # Noise samples per training observation, which share the cost of encoding its images.
+    # To predict noise, a network must pass every number of the chunk through, and one narrower than the chunk
+    # leaves noise in its samples. The clean chunk has far fewer degrees of freedom, so it gives that.
+    predicts_clean: bool = False
 
     def __post_init__(self) -> None:
         if not 1 <= self.sampling_steps <= 100:

@@ -41,9 +41,10 @@ class Diffusion(ChunkModel):
     def predict_noise(self, noisy: Tensor, steps: Tensor, context: Tensor, action_mask: Tensor) -> Tensor:
         """`steps` of the schedule are int64 [B, H], or [B, 1] for one that the whole chunk shares."""
         output = self.predict(noisy, steps / STEPS, context, action_mask)
-        if self.config.preconditioned:
-            return diffusion.add_noise(output, noisy, self.alpha_bars[steps, None])
-        return output
+        alpha_bar = self.alpha_bars[steps, None]
+        if self.config.predicts_clean:
+            return (noisy - alpha_bar.sqrt() * output) / (1 - alpha_bar).sqrt()
+        return diffusion.add_noise(output, noisy, alpha_bar) if self.config.preconditioned else output
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:
         targets = self.targets(batch, self.config.draws)
@@ -52,6 +53,8 @@ class Diffusion(ChunkModel):
         alpha_bar = self.alpha_bars[steps, None]
         noisy = diffusion.add_noise(targets.actions, noise, alpha_bar)
         errors = (self.predict_noise(noisy, steps, targets.context, targets.action_mask) - noise).square()
+        if self.config.predicts_clean:  # This weight makes it the error of the clean chunk.
+            return {"noise": targets.mean(errors * (1 - alpha_bar) / alpha_bar)}
         return {"noise": targets.mean(errors / alpha_bar if self.config.preconditioned else errors)}
 
     def sample(self, observation: Observation, noise: Tensor) -> Tensor:

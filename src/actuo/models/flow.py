@@ -16,13 +16,16 @@ class Flow(ChunkModel):
         noise = torch.randn_like(targets.actions)
         levels = torch.rand(len(noise), 1, device=noise.device)
         noisy = targets.actions.lerp(noise, levels[..., None])
-        velocity = self.predict(noisy, levels, targets.context, targets.action_mask)
-        return {"flow": targets.mean((velocity - (noise - targets.actions)).square())}
+        output = self.predict(noisy, levels, targets.context, targets.action_mask)
+        wanted = targets.actions if self.config.predicts_clean else noise - targets.actions
+        return {"flow": targets.mean((output - wanted).square())}
 
     def sample(self, observation: Observation, noise: Tensor) -> Tensor:
         context, steps = self.encoder(observation), self.config.sampling_steps
         chunk = noise[:, 0] * self.config.temperature
         for step in range(steps):
             levels = torch.full((len(chunk), 1), 1 - step / steps, device=chunk.device)
-            chunk = chunk - self.predict(chunk, levels, context, observation.action_mask) / steps
+            output = self.predict(chunk, levels, context, observation.action_mask)
+            velocity = (chunk - output) / levels[..., None] if self.config.predicts_clean else output
+            chunk = chunk - velocity / steps
         return chunk
