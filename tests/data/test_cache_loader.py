@@ -133,7 +133,8 @@ def test_streaming_many_videos_keeps_few_of_them_open(tmp_path, monkeypatch):
     dataset = open_dataset(lerobot_v2(tmp_path / "data", episodes))
     before = usage()
     samples = samples_of(dataset.episodes, describe(dataset))
-    assert growth(samples, 200, 1000, batch_size=20)[0] < 10
+    # Decoders come and go, which moves the heap by tens of megabytes. Keeping them would cost a gigabyte.
+    assert growth(samples, 200, 1000, batch_size=20)[0] < 100
     assert (usage() - before)[1] < 70  # The readers keep a few dozen handles.
 
 

@@ -128,7 +128,7 @@ def test_the_embodiment_is_stored_and_names_the_dimensions(tmp_path):
         record(recorder, [1])
     data = open_dataset(tmp_path)
     assert (data.fps, data.robot, data.dimension_names["action"]) == (10, "arm", ("x", "y"))
-    assert from_plain(Embodiment, meta(tmp_path, "embodiment"), "embodiment") == ARM
+    assert from_plain(Embodiment, meta(tmp_path, "actuo_embodiment"), "embodiment") == ARM
 
 
 BAD_FRAMES = {

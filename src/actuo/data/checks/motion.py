@@ -7,7 +7,6 @@ import numpy as np
 
 from actuo.data.checks.problems import Problem, listed, or_exclude
 from actuo.data.dataset import Episode
-from actuo.data.table import fingerprint
 from actuo.embodiment import Embodiment, Part, join_parts
 
 _ASSUMED_FPS = 10.0  # For durations, where nothing states the rate.
@@ -80,7 +79,8 @@ class Motion:
         firsts: dict[str, Episode] = {}
         field = self.embodiment.action[0].key
         for episode in sorted(self.episodes, key=lambda episode: episode.split != "train"):
-            first = firsts.setdefault(fingerprint(episode, self.embodiment), episode)
+            keys = [part.key for part in self.embodiment.action + self.embodiment.state]
+            first = firsts.setdefault(episode.fingerprint(keys), episode)
             if first is episode:
                 continue
             if first.split == "train" != episode.split:
