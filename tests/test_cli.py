@@ -38,4 +38,4 @@ def test_a_mistake_gives_one_line_and_a_failing_status(tmp_path):
 def test_a_missing_library_names_its_extra(refused, monkeypatch):
     monkeypatch.delitem(sys.modules, "actuo.envs.pusht", raising=False)
     monkeypatch.setitem(sys.modules, "gym_pusht.envs", None)
-    assert "`sim` extra" in refused("eval", "expert", "--env", "pusht")
+    assert "`all` extra" in refused("eval", "expert", "--env", "pusht")

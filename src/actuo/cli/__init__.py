@@ -10,26 +10,16 @@ import tyro
 
 from actuo.errors import ActuoError
 
-# Command `name` is the class `Name` in the module `name`.
-COMMANDS = ("demo", "collect", "inspect", "convert", "train", "eval", "serve", "bench")
-
-# The extra that brings each optional library.
-_EXTRAS = {
-    "serve": ("torch", "safetensors"),
-    "train": ("tensorboard",),
-    "sim": ("gymnasium", "gym_pusht", "pymunk"),
-    "data": (
-        "av",
-        "filelock",
-        "google_crc32c",
-        "h5py",
-        "huggingface_hub",
-        "jinja2",
-        "matplotlib",
-        "PIL",
-        "pyarrow",
-        "zarr",
-    ),
+# Command `name` is the class `Name` in the module `name`. Beside it is the extra that brings its libraries.
+COMMANDS = {
+    "demo": "all",
+    "collect": "sim",
+    "inspect": "data",
+    "convert": "data",
+    "train": "train",
+    "eval": "all",
+    "serve": "serve",
+    "bench": "train",
 }
 
 
@@ -38,19 +28,18 @@ def main(arguments: Sequence[str] | None = None) -> None:
     logger.setLevel(logging.INFO)
     logger.handlers = [_StandardError()]
     try:
-        tyro.extras.subcommand_cli_from_dict(
+        command = tyro.extras.subcommand_cli_from_dict(
             {name: getattr(import_module(f"actuo.cli.{name}"), name.title()) for name in COMMANDS},
             prog="actuo",
             description="Turns robot demonstrations into a policy that runs on a robot.",
             args=arguments,
-        ).run()
+        )
+        command.run()
     except ActuoError as error:
         sys.exit(f"error: {error}")
     except ModuleNotFoundError as error:
-        library = str(error.name).partition(".")[0]
-        for extra in (extra for extra, libraries in _EXTRAS.items() if library in libraries):
-            sys.exit(f"error: this command needs {library}. Install Actuo with its `{extra}` extra.")
-        raise
+        extra = COMMANDS[type(command).__name__.lower()]
+        sys.exit(f"error: this command needs {error.name}. Install Actuo with its `{extra}` extra.")
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)

@@ -7,7 +7,7 @@ from tyro.conf import FlagCreatePairsOff, Positional, arg
 
 @dataclass(frozen=True)
 class Convert:
-    """Copies demonstrations in any readable format to a LeRobot v3.0 dataset."""
+    """Copy demonstrations in any readable format to a LeRobot v3.0 dataset."""
 
     data: Annotated[Positional[str], arg(metavar="DATA")]
     """A dataset's path or Hugging Face id. It is only read."""
