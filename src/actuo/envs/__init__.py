@@ -44,7 +44,14 @@ def find_task(name: str, level: str | None = None, policy: Embodiment | None = N
     if level is not None:
         raise ActuoError(f"{name} has no levels. Leave --level out.")
     if name == "pusht":
-        from actuo.envs.pusht import PushT
+        try:
+            from actuo.envs.pusht import PushT
+        except ModuleNotFoundError:
+            raise
+        except ImportError as error:  # gym-pusht's OpenCV needs libraries that servers often lack.
+            raise ActuoError(
+                f"Push-T cannot load: {error}. On Debian, install libgl1 libglib2.0-0."
+            ) from error
 
         cameras = load_embodiment("pusht-pixels").cameras
         embodiment = replace(load_embodiment("pusht-state"), name=name, cameras=cameras)
