@@ -21,7 +21,7 @@ class Adapter:
     def __init__(self, policy: Embodiment, robot: Embodiment) -> None:
         self._policy = policy
         try:
-            if policy.fps and robot.fps and abs(policy.fps / robot.fps - 1) > 0.01:
+            if policy.differs_in_rate(robot.fps):
                 raise ActuoError(f"it acts at {policy.fps:g} Hz, and the robot at {robot.fps:g} Hz")
             self._cameras = _pair_cameras(policy, robot)
             self._state = [(part, *_state_source(part, robot)) for part in policy.state]

@@ -12,7 +12,7 @@ from websockets.sync.client import ClientConnection, connect
 
 from actuo import wire
 from actuo.errors import ActuoError
-from actuo.interface import Policy
+from actuo.interface import Policy, check_is_mapping
 
 
 class RemotePolicy(Policy):
@@ -37,10 +37,7 @@ class RemotePolicy(Policy):
     def infer(
         self, observation: Mapping[str, Any], *, seed: int | None = None, noise: np.ndarray | None = None
     ) -> dict[str, Any]:
-        if not isinstance(observation, Mapping):
-            raise ActuoError(
-                f"An observation is a dict of names to values, not {type(observation).__name__}."
-            )
+        check_is_mapping(observation)
         arguments = {wire.SEED_KEY: seed, wire.NOISE_KEY: noise}
         arguments = {key: value for key, value in arguments.items() if value is not None}
         request = wire.pack(self._defaults | self._used(observation) | arguments)
@@ -70,10 +67,11 @@ class RemotePolicy(Policy):
         try:
             connection.send(request)
         except ConnectionClosed as error:
-            raise ActuoError(
-                f"The connection to {self._address} was lost. Call again to reconnect."
-            ) from error
+            raise self._lost() from error
         return self._receive(connection)
+
+    def _lost(self) -> ActuoError:
+        return ActuoError(f"The connection to {self._address} was lost. Call again to reconnect.")
 
     def _connect(self) -> tuple[ClientConnection, bytes]:
         """The connection, and the metadata with which the server greets it."""
@@ -105,9 +103,7 @@ class RemotePolicy(Policy):
         except TimeoutError as error:
             raise ActuoError(f"{self._address} gave no reply within {self._timeout_s:g} s.") from error
         except ConnectionClosed as error:
-            raise ActuoError(
-                f"The connection to {self._address} was lost. Call again to reconnect."
-            ) from error
+            raise self._lost() from error
         if isinstance(message, str):  # The protocol's form of an error.
             raise ActuoError(message)
         return message

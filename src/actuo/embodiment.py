@@ -191,6 +191,10 @@ class Embodiment:
                 raise ActuoError(f"{prefix}, so both need the same `{entry}`.")
         return anchor
 
+    def differs_in_rate(self, fps: float | None) -> bool:
+        """By over 1%, so that 29.97 passes for 30. An unknown rate differs from none."""
+        return bool(self.fps and fps and abs(self.fps / fps - 1) > 0.01)
+
     @property
     def observation_keys(self) -> list[str]:
         return list(dict.fromkeys([part.key for part in self.state] + [c.key for c in self.cameras]))
@@ -223,13 +227,17 @@ def built_in_names() -> list[str]:
     return sorted(path.stem for path in _BUILT_IN.glob("*.toml"))
 
 
+def check_file_size(path: Path) -> None:
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise ActuoError(f"{path} is too large for an embodiment: the limit is {MAX_FILE_BYTES >> 20} MiB.")
+
+
 def load_embodiment(source: str | Path) -> Embodiment:
     """A built-in embodiment by name, or a TOML file."""
     path = _BUILT_IN / f"{source}.toml" if source in built_in_names() else Path(source).expanduser()
     if not path.is_file():
         raise ActuoError(f"{str(source)!r} is neither a file nor one of {', '.join(built_in_names())}.")
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise ActuoError(f"{path} is too large for an embodiment: the limit is {MAX_FILE_BYTES >> 20} MiB.")
+    check_file_size(path)
     try:
         entries = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         return from_plain(Embodiment, entries | {"name": entries.get("name") or path.stem}, "embodiment")

@@ -11,6 +11,11 @@ from actuo.errors import ActuoError
 from actuo.schema import from_plain
 
 
+def check_is_mapping(observation: object) -> None:
+    if not isinstance(observation, Mapping):
+        raise ActuoError(f"An observation is a dict of names to values, not {type(observation).__name__}.")
+
+
 class Policy(ABC):
     """Keeps no state between calls: the caller holds the history."""
 

@@ -10,9 +10,10 @@ import torch
 from actuo.batch import Observation
 from actuo.checkpoint import Manifest
 from actuo.codec import Codec
+from actuo.codec.reading import Readings
 from actuo.embodiment import Embodiment
 from actuo.errors import ActuoError
-from actuo.interface import Policy
+from actuo.interface import Policy, check_is_mapping
 from actuo.models import Model
 from actuo.schema import to_plain
 
@@ -25,7 +26,7 @@ class LocalPolicy(Policy):
         self._device = device
         self._codecs = {codec.embodiment.name: codec for codec in manifest.codecs}
         if embodiment is not None:
-            self._codecs = {embodiment: self._codec_for({"embodiment": embodiment})}
+            self._codecs = {embodiment: self._named(embodiment)}
         shapes = manifest.shapes
         embodiments = {name: to_plain(codec.embodiment) for name, codec in self._codecs.items()}
         self.metadata = {
@@ -57,49 +58,49 @@ class LocalPolicy(Policy):
         self, observations: Sequence[Mapping[str, Any]], noise: list[np.ndarray]
     ) -> list[dict[str, Any]]:
         began = time.perf_counter()
-        codecs = [self._codec_for(observation) for observation in observations]
-        readings = [codec.read(observation) for codec, observation in zip(codecs, observations, strict=True)]
-        encoded = Observation.concatenate([c.encode(r) for c, r in zip(codecs, readings, strict=True)])
+        read = [self._read(observation) for observation in observations]
+        encoded = Observation.concatenate([codec.encode(readings) for codec, readings in read])
         draws = torch.from_numpy(np.stack(noise)).to(self._device)
         chunks = self._model.sample(encoded.to(self._device), draws).cpu().numpy()
         if not np.isfinite(chunks).all():
             raise ActuoError("The model gave actions that are not finite. Check the observation's units.")
         actions = [
-            codec.decode_actions(chunk[None], reading.state[:, -1])[0]
-            for codec, chunk, reading in zip(codecs, chunks, readings, strict=True)
+            codec.decode_actions(chunk[None], readings.state[:, -1])[0]
+            for (codec, readings), chunk in zip(read, chunks, strict=True)
         ]
         elapsed_ms = 1000 * (time.perf_counter() - began)
         return [{"actions": chunk, "policy_timing": {"infer_ms": elapsed_ms}} for chunk in actions]
 
-    def _codec_for(self, observation: Mapping[str, Any]) -> Codec:
-        """By the observation's `embodiment`, or else the one robot whose keys and shapes it has."""
-        if not isinstance(observation, Mapping):
-            raise ActuoError(
-                f"An observation is a dict of names to values, not {type(observation).__name__}."
-            )
-        names = ", ".join(self._codecs)
-        if (name := observation.get("embodiment")) is not None:
-            if not isinstance(name, str) or name not in self._codecs:
-                raise ActuoError(f"This policy drives {names}, not the embodiment {name!r}.")
-            return self._codecs[name]
-        if len(self._codecs) == 1:
-            return next(iter(self._codecs.values()))
+    def _named(self, name: object) -> Codec:
+        if not isinstance(name, str) or name not in self._codecs:
+            raise ActuoError(f"This policy drives {', '.join(self._codecs)}, not the embodiment {name!r}.")
+        return self._codecs[name]
+
+    def _read(self, observation: Mapping[str, Any]) -> tuple[Codec, Readings]:
+        """As the observation's `embodiment`, or else as the one robot whose keys and shapes it has."""
+        check_is_mapping(observation)
+        name = observation.get("embodiment")
+        if name is None and len(self._codecs) > 1:
+            return self._recognise(observation)
+        codec = next(iter(self._codecs.values())) if name is None else self._named(name)
+        return codec, codec.read(observation)
+
+    def _recognise(self, observation: Mapping[str, Any]) -> tuple[Codec, Readings]:
         fitting, faults = [], []
         for name, codec in self._codecs.items():
             try:
-                codec.read(observation)
-                fitting.append(codec)
+                fitting.append((codec, codec.read(observation)))
             except ActuoError as error:
                 faults.append(f"As {name}: {error}")
         if not fitting:
             raise ActuoError(f"The observation fits none of this policy's robots. {' '.join(faults)}")
+        codec, readings = fitting[0]
         # Were its keys part of another robot's, this could be that robot with one key lost or misspelt.
-        if (
-            len(fitting) > 1
-            or sum(_covers(c.embodiment, fitting[0].embodiment) for c in self._codecs.values()) > 1
-        ):
+        covering = sum(_covers(other.embodiment, codec.embodiment) for other in self._codecs.values())
+        if len(fitting) > 1 or covering > 1:
+            names = ", ".join(self._codecs)
             raise ActuoError(f"The observation fits several robots. Set its 'embodiment' to one of {names}.")
-        return fitting[0]
+        return codec, readings
 
     def _draw_noise(self, seed: int | None, start: np.ndarray | None = None) -> np.ndarray:
         """[draws, H, A], made on the host so that a seed means the same on every device."""

@@ -3,7 +3,7 @@
 import json
 
 from actuo.data.dataset import Dataset
-from actuo.embodiment import MAX_FILE_BYTES, Embodiment
+from actuo.embodiment import Embodiment, check_file_size
 from actuo.errors import ActuoError
 from actuo.schema import from_plain
 
@@ -14,8 +14,7 @@ def declared_embodiment(dataset: Dataset) -> Embodiment | None:
     path = dataset.path / EMBODIMENT_FILE
     if not path.is_file():
         return None
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise ActuoError(f"{path} is too large for an embodiment: the limit is {MAX_FILE_BYTES >> 20} MiB.")
+    check_file_size(path)
     try:
         return from_plain(Embodiment, json.loads(path.read_bytes()), "embodiment")
     except (ActuoError, OSError, ValueError, RecursionError) as error:

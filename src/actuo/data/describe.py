@@ -37,7 +37,7 @@ def describe(dataset: Dataset, declared: Embodiment | None = None) -> Embodiment
                 f"Part {part.name!r} has the dimensions {list(part.dimensions)}, but {dataset.path} stores "
                 f"them in the order {list(stored)}. List them in that order in the embodiment."
             )
-    if embodiment.fps and dataset.fps and abs(embodiment.fps / dataset.fps - 1) > 0.01:
+    if embodiment.differs_in_rate(dataset.fps):
         raise ActuoError(
             f"Embodiment {embodiment.name!r} runs at {embodiment.fps:g} Hz, but {dataset.path} was recorded "
             f"at {dataset.fps:g} Hz. Set `fps = {dataset.fps:g}`."

@@ -6,6 +6,7 @@ reset, `other_prompt` (an instruction that asks for something else in the same s
 recorded, `reset` gets the option `demonstration`: the episode's number.
 """
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,6 +18,9 @@ import numpy as np
 from actuo.embodiment import Embodiment, load_embodiment
 from actuo.envs import detour
 from actuo.errors import ActuoError
+
+# Before any task imports pygame, which otherwise greets on standard output.
+os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
 
 
 @dataclass(frozen=True)

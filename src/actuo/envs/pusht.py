@@ -1,15 +1,11 @@
 """gym-pusht's Push-T, under the keys of the published demonstrations."""
 
-import os
 from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium import spaces
-
-os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")  # Its greeting would land in `--json` output.
-
 from gym_pusht.envs import PushTEnv
+from gymnasium import spaces
 
 _MAX_STEPS = 300
 

@@ -1,6 +1,5 @@
 """Any environment that Gymnasium knows by id. It declares no meanings, so only its shapes can be checked."""
 
-import os
 from dataclasses import replace
 
 import gymnasium
@@ -8,8 +7,6 @@ from gymnasium import spaces
 
 from actuo.embodiment import Embodiment
 from actuo.errors import ActuoError
-
-os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
 
 
 def make_registered(name: str, policy: Embodiment | None) -> gymnasium.Env:
