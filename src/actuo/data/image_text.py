@@ -1,0 +1,237 @@
+"""Pictures with captions, questions or boxes, as JSON Lines. docs/image-text.md gives the layout."""
+
+import io
+import json
+import os
+from array import array
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps
+
+from actuo.data.frames import decode_image
+from actuo.data.stored import file_digest, reading, stamp_of
+from actuo.errors import ActuoError, choices_hint
+from actuo.files import atomic_write
+from actuo.images import fit_image
+
+SUFFIXES = (".jsonl", ".ndjson")
+MAX_LINE_BYTES = 64 << 10
+MAX_IMAGE_BYTES = 256 << 20
+_ENTRIES = ("image", "prompt", "answer", "boxes")
+_ROUNDING = 0.01  # Labelling tools let a box overhang the picture by a hair.
+
+
+class Box(NamedTuple):
+    """Edges as fractions of the picture's width and height, from its top left corner."""
+
+    label: str
+    left: float
+    top: float
+    right: float
+    bottom: float
+
+
+@dataclass(frozen=True)
+class Example:
+    image: Path
+    prompt: str
+    answer: str = ""  # May be empty where there are boxes.
+    boxes: tuple[Box, ...] = ()
+
+
+class ImageTextFile:
+    """Checks every line when it opens, then keeps 16 bytes an example. Safe to share between threads."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser()
+        self._stamp = stamp_of(self.path)
+        self._offsets, self._line_numbers = array("q"), array("q")
+        with reading(self.path), self.path.open("rb") as file:
+            for number, line in enumerate(iter(partial(file.readline, MAX_LINE_BYTES + 1), b""), 1):
+                if example := self._parse(line, number):
+                    if not example.image.is_file():
+                        raise ActuoError(
+                            f"{self.path}, line {number}: there is no picture {example.image}. "
+                            "Give its path from the folder that holds this file."
+                        )
+                    self._offsets.append(file.tell() - len(line))
+                    self._line_numbers.append(number)
+        if not self._offsets:
+            raise ActuoError(f"{self.path} holds no examples. Write one JSON object on each line.")
+
+    def __len__(self) -> int:
+        return len(self._offsets)
+
+    def __iter__(self) -> Iterator[Example]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, index: int) -> Example:
+        offset = self._offsets[index]
+        with reading(self.path), self.path.open("rb") as file:
+            file.seek(offset)
+            line = file.readline(MAX_LINE_BYTES + 1)
+        if stamp_of(self.path) != self._stamp:
+            raise ActuoError(f"{self.path} changed while it was in use. Start again, or edit a copy.")
+        return cast(Example, self._parse(line, self._line_numbers[index]))
+
+    def where(self, index: int) -> str:
+        """Names an example in a message."""
+        return f"{self.path}, line {self._line_numbers[index]}"
+
+    def load(self, index: int, size: int) -> tuple[np.ndarray, Example]:
+        """The picture as a model sees it, uint8 [size, size, 3], and the example with its boxes on that."""
+        example = self[index]
+        picture = read_picture(example.image, f"{example.image} ({self.where(index)})")
+        boxes = fit_boxes(example.boxes, *picture.shape[:2])
+        return fit_image(picture, size), replace(example, boxes=boxes)
+
+    def fingerprint(self) -> str:
+        """A hash of the file, but not of its pictures."""
+        return file_digest(self.path)
+
+    def _parse(self, line: bytes, number: int) -> Example | None:
+        """None for a blank line."""
+        try:
+            entries = _entries(line)
+            return None if entries is None else _example(entries, self.path.parent)
+        except ActuoError as error:
+            raise ActuoError(f"{self.path}, line {number}: {error}") from None
+
+
+def is_image_text(path: str | Path) -> bool:
+    return Path(path).suffix.lower() in SUFFIXES
+
+
+def write_image_text(path: Path, examples: Iterable[Example]) -> int:
+    """Writes the lines, all or none, and counts them. The caller saves the pictures."""
+    count = 0
+    with atomic_write(path) as temporary, temporary.open("w", encoding="utf-8", newline="\n") as file:
+        for example in examples:
+            image = Path(os.path.relpath(example.image, path.parent)).as_posix()
+            entries: dict[str, Any] = {"image": image, "prompt": example.prompt}
+            if example.answer:
+                entries["answer"] = example.answer
+            if example.boxes:
+                entries["boxes"] = [
+                    {"label": label, "box": [round(float(edge), 5) for edge in edges]}
+                    for label, *edges in example.boxes
+                ]
+            _example(entries, path.parent)  # What cannot be read back is not written.
+            file.write(json.dumps(entries, ensure_ascii=False) + "\n")
+            count += 1
+    return count
+
+
+def read_picture(path: Path, location: str) -> np.ndarray:
+    """uint8 [H, W, 3], the way up that a viewer shows it."""
+    if stamp_of(path).size > MAX_IMAGE_BYTES:
+        raise ActuoError(f"{location} is over the limit of {MAX_IMAGE_BYTES >> 20} MiB. Scale it down.")
+    with reading(location):
+        data = path.read_bytes()
+        pixels = decode_image(data, location)
+        stored = Image.open(io.BytesIO(data))
+        if stored.format == "PNG" or stored.getexif().get(ExifTags.Base.Orientation, 1) == 1:
+            return (
+                pixels  # A PNG would be decoded again just to look for the tag, which cameras put in JPEGs.
+            )
+        return np.array(ImageOps.exif_transpose(stored).convert("RGB"))
+
+
+def fit_boxes(boxes: Iterable[Box], height: int, width: int) -> tuple[Box, ...]:
+    """Boxes on a picture, moved onto the square that `fit_image` makes of it."""
+    side = max(height, width)
+    return _stretch(boxes, width / side, height / side)
+
+
+def unfit_boxes(boxes: Iterable[Box], height: int, width: int) -> tuple[Box, ...]:
+    """The inverse of `fit_boxes`. What lies on the square's padding is cut off."""
+    side = max(height, width)
+    return _stretch(boxes, side / width, side / height)
+
+
+def _stretch(boxes: Iterable[Box], across: float, down: float) -> tuple[Box, ...]:
+    factors = (across, down, across, down)
+    return tuple(
+        Box(label, *(_clip(0.5 + (edge - 0.5) * factor) for edge, factor in zip(edges, factors, strict=True)))
+        for label, *edges in boxes
+    )
+
+
+def _clip(edge: float) -> float:
+    return min(max(float(edge), 0.0), 1.0)
+
+
+def _entries(line: bytes) -> dict[str, Any] | None:
+    if len(line) > MAX_LINE_BYTES:
+        raise ActuoError(f"it is over the limit of {MAX_LINE_BYTES >> 10} KiB. Write one example a line.")
+    try:
+        text = line.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise ActuoError("it is not UTF-8 text. Save the file as UTF-8.") from None
+    if not text.strip():
+        return None
+    try:
+        entries = json.loads(text, object_pairs_hook=_without_repeats)
+    except (ValueError, RecursionError) as error:
+        reason = f"{error.msg}, column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
+        raise ActuoError(f"it is not valid JSON ({reason}). Write one whole object on each line.") from None
+    if not isinstance(entries, dict):
+        raise ActuoError("it must hold one JSON object, in braces.")
+    return entries
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    entries: dict[str, Any] = {}
+    for name, value in pairs:
+        if name in entries:
+            raise ActuoError(f"it gives {name!r} twice. Write a line for each example.")
+        entries[name] = value
+    return entries
+
+
+def _example(entries: dict[str, Any], folder: Path) -> Example:
+    # Users keep ids and sources in other entries. But a misspelt "boxes" would be lost without a word.
+    for name in entries.keys() - _ENTRIES:
+        for meant in set(get_close_matches(name.lower(), _ENTRIES)) - entries.keys():
+            raise ActuoError(f"it has {name!r} but no {meant!r}. Rename it.")
+    image = folder / _text(entries, "image").replace("\\", "/")
+    prompt, answer = _text(entries, "prompt"), _text(entries, "answer", required=False)
+    listed = [] if entries.get("boxes") is None else entries["boxes"]
+    if not isinstance(listed, list):
+        raise ActuoError(f"'boxes' must be a list, not {listed!r:.60}.")
+    if not (answer or listed):
+        raise ActuoError(f"it needs an 'answer', 'boxes' or both. {choices_hint('answer', entries)}")
+    return Example(image, prompt, answer, tuple(map(_box, listed)))
+
+
+def _text(entries: dict[str, Any], name: str, required: bool = True) -> str:
+    value = "" if entries.get(name) is None else entries[name]
+    if type(value) not in (str, int):  # A count is a natural answer.
+        raise ActuoError(f"{name!r} must be text in quotes, not {value!r:.60}.")
+    text = str(value).strip()
+    if required and not text:
+        raise ActuoError(f"it needs some text as its {name!r}. It has: {', '.join(entries):.200}.")
+    return text
+
+
+def _box(entries: object) -> Box:
+    edges = entries.get("box") if isinstance(entries, dict) else None
+    if not (isinstance(edges, list) and len(edges) == 4 and all(type(e) in (int, float) for e in edges)):
+        raise ActuoError(
+            f'write each box as {{"label": "cup", "box": [left, top, right, bottom]}}, not {entries!r:.100}.'
+        )
+    if not all(-_ROUNDING <= edge <= 1 + _ROUNDING for edge in edges):
+        raise ActuoError(
+            f"the box {edges!r:.100} is not in fractions from 0 to 1. "
+            "Divide pixels by the picture's width and height."
+        )
+    left, top, right, bottom = map(_clip, edges)
+    if left > right or top > bottom:
+        raise ActuoError(f"the box {edges} is inside out. Give left, top, right, bottom, not a size.")
+    return Box(_text(cast(dict[str, Any], entries), "label"), left, top, right, bottom)
