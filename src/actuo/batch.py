@@ -3,8 +3,10 @@
 Shapes use B batch, T history, C cameras, P pixels a side, S state features, H horizon, A action features.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -26,10 +28,40 @@ class Shapes:
     image_size: int
     instruction: bool = False  # Whether the model reads the prompt.
     tagged: bool = False  # Whether it is told the embodiment and the control mode.
+    labels: int = 0  # Numbers that it learns to predict besides, which are known only in training.
+
+
+class Tensors:
+    """A dataclass of tensors that share their first axis. Entries may be None, or such groups themselves."""
+
+    def __len__(self) -> int:
+        return len(next(self.tensors()))
+
+    def tensors(self) -> Iterator[Tensor]:
+        for entry in vars(self).values():
+            if entry is not None:
+                yield from entry.tensors() if isinstance(entry, Tensors) else [entry]
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> Self:
+        def changed(entry: Any) -> Any:
+            return entry.map(change) if isinstance(entry, Tensors) else change(entry)
+
+        return type(self)(**{name: None if e is None else changed(e) for name, e in vars(self).items()})
+
+    def to(self, device: torch.device) -> Self:
+        return self.map(lambda tensor: _move(tensor, device))
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        """Zeros stand in for an entry that only some parts have, and pad second axes that differ."""
+        if len(parts) == 1:
+            return parts[0]
+        counts = [len(part) for part in parts]
+        return cls(**{name: _join([vars(part)[name] for part in parts], counts) for name in vars(parts[0])})
 
 
 @dataclass(frozen=True)
-class Observation:
+class Observation(Tensors):
     state: Tensor  # float32 [B, T, S]
     state_mask: Tensor  # bool [B, S]: the features that this robot has
     images: Tensor  # uint8 [B, T, C, P, P, 3]
@@ -37,48 +69,49 @@ class Observation:
     prompt: Tensor  # int64 [B, length], padded with 0
     tags: Tensor  # int64 [B, 2]: the embodiment and the control mode
     action_mask: Tensor  # bool [B, A]: the features that this robot has
-
-    def __len__(self) -> int:
-        return len(self.state)
-
-    def to(self, device: torch.device) -> "Observation":
-        return Observation(**{name: _move(tensor, device) for name, tensor in vars(self).items()})
-
-    @staticmethod
-    def concatenate(parts: Sequence["Observation"]) -> "Observation":
-        if len(parts) == 1:
-            return parts[0]
-        length = max(part.prompt.shape[1] for part in parts)
-        padded = [
-            vars(part) | {"prompt": functional.pad(part.prompt, (0, length - part.prompt.shape[1]))}
-            for part in parts
-        ]
-        return Observation(**{name: torch.cat([part[name] for part in padded]) for name in padded[0]})
+    previous: Tensor | None = None  # float32 [B, H, A]: what is left of the chunk that is running
+    previous_weights: Tensor | None = None  # float32 [B, H]: 1 where it is committed, then fading to 0
 
 
 @dataclass(frozen=True)
-class Batch:
+class Batch(Tensors):
     observation: Observation
     actions: Tensor  # float32 [B, H, A]
     step_mask: Tensor  # bool [B, H]: false past the episode's end
     rest: Tensor  # float32 [B, A]: the action that holds the robot where the chunk's last real step left it
+    labels: Tensor | None = None  # float32 [B, labels]
+    label_mask: Tensor | None = None  # bool [B, labels]
 
-    def to(self, device: torch.device) -> "Batch":
-        tensors = (_move(tensor, device) for tensor in (self.actions, self.step_mask, self.rest))
-        return Batch(self.observation.to(device), *tensors)
 
-    @staticmethod
-    def concatenate(parts: Sequence["Batch"]) -> "Batch":
-        return Batch(
-            Observation.concatenate([part.observation for part in parts]),
-            torch.cat([part.actions for part in parts]),
-            torch.cat([part.step_mask for part in parts]),
-            torch.cat([part.rest for part in parts]),
+def _join(entries: Sequence[Any], counts: Sequence[int]) -> Any:
+    given = [entry for entry in entries if entry is not None]
+    if not given:
+        return None
+    if isinstance(given[0], Tensors):
+        blanks = [given[0].map(partial(_zeros_like, count=count)) for count in counts]
+        return type(given[0]).concatenate(
+            [b if e is None else e for e, b in zip(entries, blanks, strict=True)]
         )
+    tensors = [_zeros_like(given[0], n) if e is None else e for e, n in zip(entries, counts, strict=True)]
+    if given[0].ndim > 1:
+        length = max(tensor.shape[1] for tensor in tensors)
+        tensors = [pad_length(tensor, length) for tensor in tensors]
+    return torch.cat(tensors)
+
+
+def _zeros_like(tensor: Tensor, count: int) -> Tensor:
+    return tensor.new_zeros(()).expand(count, *tensor.shape[1:])
+
+
+def pad_length(tensor: Tensor, length: int) -> Tensor:
+    """With zeros, at the end of the second axis."""
+    if tensor.shape[1] == length:
+        return tensor
+    return functional.pad(tensor, (0, 0) * (tensor.ndim - 2) + (0, length - tensor.shape[1]))
 
 
 def _move(tensor: Tensor, device: torch.device) -> Tensor:
     """From pinned memory, a copy to CUDA does not make the host wait for the work queued before it."""
-    if device.type == "cuda" and tensor.numel():
+    if device.type == "cuda" and tensor.is_cpu and tensor.numel():
         return tensor.pin_memory().to(device, non_blocking=True)
     return tensor.to(device)

@@ -35,6 +35,8 @@ class Camera:
     key: str
     name: str = ""  # Pairs a policy's camera with a robot's. Defaults to the key.
     optional: bool = False
+    # The key of the target's box in this camera: x0, y0, x1, y1 as shares of the frame, or zeros for none.
+    box: str | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "name", self.name or self.key)
@@ -148,6 +150,7 @@ class Embodiment:
     fps: float | None = None
     history: int = 1  # Frames that a compact policy sees: 2 where one frame hides how things move.
     view: View | None = None
+    labels: tuple[Part, ...] = ()  # Known only in training: never inputs, but the model learns to tell them.
     widths: dict[str, int] = field(default_factory=dict)  # Each key's whole width, filled in from the data.
 
     def __post_init__(self) -> None:
@@ -155,7 +158,7 @@ class Embodiment:
             raise ActuoError(f"Embodiment {self.name!r} needs an [[action]], and a [[state]] or [[cameras]].")
         if (self.fps is not None and self.fps <= 0) or self.history < 1:
             raise ActuoError(f"Embodiment {self.name!r} needs a positive `fps` and `history`.")
-        for group in (self.action, self.state, self.cameras):
+        for group in (self.action, self.state, self.cameras, self.labels):
             names = [item.name for item in group]
             if repeated := [name for name in names if names.count(name) > 1]:
                 raise ActuoError(f"Two entries are called {repeated[0]!r}: give each its own `name`.")
@@ -194,6 +197,11 @@ class Embodiment:
     def differs_in_rate(self, fps: float | None) -> bool:
         """By over 1%, so that 29.97 passes for 30. An unknown rate differs from none."""
         return bool(self.fps and fps and abs(self.fps / fps - 1) > 0.01)
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        """All that is read from a dataset's columns."""
+        return self.state + self.action + self.labels
 
     @property
     def observation_keys(self) -> list[str]:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +15,25 @@ from actuo.schema import from_plain
 def check_is_mapping(observation: object) -> None:
     if not isinstance(observation, Mapping):
         raise ActuoError(f"An observation is a dict of names to values, not {type(observation).__name__}.")
+
+
+def answered(reply: dict[str, Any] | ActuoError) -> dict[str, Any]:
+    if isinstance(reply, ActuoError):
+        raise reply
+    return reply
+
+
+def blank_observation(embodiment: Embodiment, history: int, image_size: int) -> dict[str, Any]:
+    observation: dict[str, Any] = {"embodiment": embodiment.name, "prompt": "warm up"}
+    for camera in embodiment.cameras:
+        observation[camera.key] = np.zeros((history, image_size, image_size, 3), dtype=np.uint8)
+    for part in embodiment.state:
+        values = observation.setdefault(
+            part.key, np.zeros((history, embodiment.widths[part.key]), np.float32)
+        )
+        if part.rotation:
+            values[:, part.columns] = part.from_matrix(np.eye(3))
+    return observation
 
 
 class Policy(ABC):
@@ -29,13 +49,38 @@ class Policy(ABC):
 
         `observation` has the training data's keys; others are ignored. The same `seed` gives the same
         chunk. `noise`, of `metadata["noise_shape"]`, is the unit normal draw that sampling starts from.
+
+        To go on from a chunk that is still running, add `committed`: its next rows, which will run before
+        the reply is back, at most `metadata["max_committed"]`; and `planned`: the rows after those.
         """
+
+    def prepare(
+        self, observation: Mapping[str, Any], *, seed: int | None = None, noise: np.ndarray | None = None
+    ) -> Any:
+        """Checks one request and readies it for `infer_prepared`."""
+        return partial(self.infer, observation, seed=seed, noise=noise)
+
+    def infer_prepared(self, requests: Sequence[Any]) -> list[dict[str, Any] | ActuoError]:
+        """For each request its reply, or the reason why it has none. No request affects another."""
+        replies: list[dict[str, Any] | ActuoError] = []
+        for request in requests:
+            try:
+                replies.append(request())
+            except ActuoError as error:
+                replies.append(error)
+        return replies
 
     def infer_batch(
         self, observations: Sequence[Mapping[str, Any]], seeds: Sequence[int]
     ) -> list[dict[str, Any]]:
         """One reply each. No reply depends on the others, beyond rounding."""
-        return [self.infer(item, seed=seed) for item, seed in zip(observations, seeds, strict=True)]
+        requests = [self.prepare(item, seed=seed) for item, seed in zip(observations, seeds, strict=True)]
+        return [answered(reply) for reply in self.infer_prepared(requests)]
+
+    def warm_up(self, max_batch: int = 1) -> None:
+        """Does now whatever would slow the first calls, for batches of up to `max_batch`."""
+        for embodiment in self.embodiments.values():
+            self.infer(blank_observation(embodiment, self.metadata["history"], self.metadata["image_size"]))
 
     @property
     def embodiments(self) -> dict[str, Embodiment]:

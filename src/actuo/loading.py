@@ -34,6 +34,8 @@ def load_policy(
         raise ActuoError("An expert exists only inside its environment: use `actuo eval expert --env ENV`.")
     from actuo.checkpoint import load_checkpoint
     from actuo.devices import pick_device
+    from actuo.engine import Engine
     from actuo.policy import LocalPolicy
 
-    return LocalPolicy(*load_checkpoint(source, sampling), pick_device(device), embodiment)
+    manifest, model = load_checkpoint(source, sampling)
+    return LocalPolicy(manifest, Engine(model, pick_device(device)), embodiment)

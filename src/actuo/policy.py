@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,19 +12,43 @@ from actuo.batch import Observation
 from actuo.checkpoint import Manifest
 from actuo.codec import Codec
 from actuo.codec.reading import Readings
+from actuo.codec.running import Running, read_running
 from actuo.embodiment import Embodiment
+from actuo.engine import Engine
 from actuo.errors import ActuoError
-from actuo.interface import Policy, check_is_mapping
-from actuo.models import Model
+from actuo.interface import Policy, answered, blank_observation, check_is_mapping
 from actuo.schema import to_plain
 
 
+@dataclass(frozen=True)
+class Request:
+    """One caller's observation, checked and in model space."""
+
+    codec: Codec
+    state: np.ndarray  # [1, state size] in robot units, which relative actions start from.
+    observation: Observation
+    noise: np.ndarray  # [draws, H, A]
+    running: Running | None
+    prepare_s: float
+
+    def decode(self, chunk: np.ndarray) -> np.ndarray | None:
+        """[H, A] to robot units, or None if it is not finite."""
+        if not np.isfinite(chunk).all():
+            return None
+        if self.running is None:
+            return self.codec.decode_actions(chunk[None], self.state)[0]
+        assert self.observation.previous is not None
+        committed = self.running.committed
+        # In model space too, so that angles and rotations go on from the committed ones without a jump.
+        chunk = np.concatenate([self.observation.previous[0, : len(committed)], chunk[len(committed) :]])
+        return np.concatenate(
+            [committed, self.codec.decode_actions(chunk[None], self.state)[0, len(committed) :]]
+        )
+
+
 class LocalPolicy(Policy):
-    def __init__(
-        self, manifest: Manifest, model: Model, device: torch.device, embodiment: str | None = None
-    ) -> None:
-        self._model = model.to(device).eval()
-        self._device = device
+    def __init__(self, manifest: Manifest, engine: Engine, embodiment: str | None = None) -> None:
+        self._engine, model = engine, engine.model
         self._codecs = {codec.embodiment.name: codec for codec in manifest.codecs}
         if embodiment is not None:
             self._codecs = {embodiment: self._named(embodiment)}
@@ -37,6 +62,12 @@ class LocalPolicy(Policy):
             "image_size": shapes.image_size,
             "instruction": shapes.instruction,
             "noise_shape": [shapes.horizon, shapes.action],
+            "max_committed": 0 if model.max_committed is None else model.max_committed or shapes.horizon - 1,
+            "continuation": None
+            if model.max_committed is None
+            else "trained"
+            if model.max_committed
+            else "guided",
             "embodiment": next(iter(embodiments.values())) if len(embodiments) == 1 else None,
             "embodiments": embodiments,
             "trained_on": " ".join(manifest.trained_on),
@@ -46,30 +77,41 @@ class LocalPolicy(Policy):
     def infer(
         self, observation: Mapping[str, Any], *, seed: int | None = None, noise: np.ndarray | None = None
     ) -> dict[str, Any]:
-        return self._infer([observation], [self._draw_noise(seed, noise)])[0]
+        return answered(self.infer_prepared([self.prepare(observation, seed=seed, noise=noise)])[0])
 
-    def infer_batch(
-        self, observations: Sequence[Mapping[str, Any]], seeds: Sequence[int]
-    ) -> list[dict[str, Any]]:
-        return self._infer(observations, [self._draw_noise(seed) for seed in seeds])
-
-    @torch.inference_mode()
-    def _infer(
-        self, observations: Sequence[Mapping[str, Any]], noise: list[np.ndarray]
-    ) -> list[dict[str, Any]]:
+    def prepare(
+        self, observation: Mapping[str, Any], *, seed: int | None = None, noise: np.ndarray | None = None
+    ) -> Request:
         began = time.perf_counter()
-        read = [self._read(observation) for observation in observations]
-        encoded = Observation.concatenate([codec.encode(readings) for codec, readings in read])
-        draws = torch.from_numpy(np.stack(noise)).to(self._device)
-        chunks = self._model.sample(encoded.to(self._device), draws).cpu().numpy()
-        if not np.isfinite(chunks).all():
-            raise ActuoError("The model gave actions that are not finite. Check the observation's units.")
-        actions = [
-            codec.decode_actions(chunk[None], readings.state[:, -1])[0]
-            for (codec, readings), chunk in zip(read, chunks, strict=True)
-        ]
+        draws = self._draw_noise(seed, noise)
+        codec, readings = self._read(observation)
+        encoded, state = codec.encode(readings), readings.state[:, -1]
+        running = read_running(observation, codec, self.metadata["max_committed"])
+        if running is not None:
+            previous, weights = running.encode(codec, state)
+            encoded = replace(encoded, previous=previous, previous_weights=weights)
+        return Request(codec, state, encoded, draws, running, time.perf_counter() - began)
+
+    def infer_prepared(self, requests: Sequence[Request]) -> list[dict[str, Any] | ActuoError]:
+        began = time.perf_counter() - sum(request.prepare_s for request in requests)
+        encoded = Observation.concatenate([request.observation for request in requests])
+        chunks = self._engine.sample(encoded, torch.from_numpy(np.stack([r.noise for r in requests])))
+        actions = [request.decode(chunk) for request, chunk in zip(requests, chunks.numpy(), strict=True)]
         elapsed_ms = 1000 * (time.perf_counter() - began)
-        return [{"actions": chunk, "policy_timing": {"infer_ms": elapsed_ms}} for chunk in actions]
+        return [
+            ActuoError("The model gave actions that are not finite. Check the observation's units.")
+            if chunk is None
+            else {"actions": chunk, "policy_timing": {"infer_ms": elapsed_ms}}
+            for chunk in actions
+        ]
+
+    def warm_up(self, max_batch: int = 1) -> None:
+        for name, codec in self._codecs.items():
+            shapes = codec.shapes
+            blank = blank_observation(codec.embodiment, shapes.history, shapes.image_size)
+            request = self.prepare(blank | {"embodiment": name}, seed=0)
+            self._engine.warm_up(request.observation, torch.from_numpy(request.noise[None]), max_batch)
+            self.infer_prepared([request])
 
     def _named(self, name: object) -> Codec:
         if not isinstance(name, str) or name not in self._codecs:
@@ -109,7 +151,7 @@ class LocalPolicy(Policy):
         shape = tuple(self.metadata["noise_shape"])
         # Given noise alone fixes the result too, though DDPM draws more along the way.
         generator = np.random.default_rng(0 if seed is None and start is not None else seed)
-        noise = generator.standard_normal((self._model.noise_draws, *shape), dtype=np.float32)
+        noise = generator.standard_normal((self._engine.model.noise_draws, *shape), dtype=np.float32)
         if start is not None:
             start = np.asarray(start)
             if start.shape != shape or start.dtype.kind not in "iuf" or not np.isfinite(start).all():

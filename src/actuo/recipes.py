@@ -79,7 +79,7 @@ def _compact(family: str, sources: Sequence[Source], kind: NetworkKind | None) -
     """Learns in minutes on a laptop. The number of steps grows with the data, within bounds."""
     frames, cameras = sum(len(source.training) for source in sources), _has_cameras(sources)
     network, vision = _COMPACT_NETWORKS[kind or "mlp"], VisionConfig()
-    generative: dict[str, Any] = {"temperature": 0.5, "draws": 4 if cameras else 1}
+    generative: dict[str, Any] = {"temperature": 0.5, "draws": 4 if cameras else 1, "max_committed": 8}
     model = {
         "regression": ChunkConfig(network, vision),
         "flow": GenerativeConfig(network, vision, **generative),

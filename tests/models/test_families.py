@@ -6,7 +6,7 @@ import pytest
 import torch
 from synthetic import random_batch
 
-from actuo.batch import Observation, Shapes
+from actuo.batch import Shapes
 from actuo.models import FAMILIES
 from actuo.models.chunk import NetworkConfig
 from actuo.nn import augment
@@ -69,9 +69,7 @@ def test_a_sample_uses_every_real_input_and_nothing_else(family, network):
     for name, changed in changes.items():
         assert not torch.equal(model.sample(replace(seen, **{name: changed}), noise), chunk), name
     # Sample 1 alone, with its prompt unpadded and other noise in the dimension that its robot lacks.
-    alone = Observation(
-        **{name: tensor[1:2] for name, tensor in vars(with_padding(batch, 1e6).observation).items()}
-    )
+    alone = with_padding(batch, 1e6).observation.map(lambda tensor: tensor[1:2])
     noise[..., 2] = 5
     single = model.sample(replace(alone, prompt=alone.prompt[:, :-1]), noise[1:2])
     torch.testing.assert_close(single[0, :, :2], chunk[1, :, :2], atol=1e-4, rtol=0)

@@ -34,6 +34,7 @@ class Codec:
     motion: Statistics | None = None
     tag: int = 0  # The number by which the model knows this embodiment.
     needs_prompt: bool = False  # Every training frame had an instruction, and the model reads them.
+    labels: Statistics | None = None
 
     def __post_init__(self) -> None:
         for name, statistics, width, room in (
@@ -83,6 +84,7 @@ class Codec:
             motion=motion,
             tag=tag,
             needs_prompt=shapes.instruction and all(prompt.strip() for prompt in table.prompts),
+            labels=Statistics.of(table.labels) if embodiment.labels else None,
         )
 
     def read(self, observation: Mapping[str, Any]) -> Readings:
@@ -115,6 +117,16 @@ class Codec:
         centre, scale = self._action_scaling
         scaled = (geometry.action_features(self.embodiment, actions, state) - centre) / scale
         return torch.from_numpy(_pad(scaled.astype(np.float32), self.shapes.action))
+
+    def encode_labels(self, labels: np.ndarray) -> tuple[torch.Tensor | None, torch.Tensor | None]:
+        """[B, the robot's labels] to model space, and which of the model's labels they are."""
+        if not self.shapes.labels:
+            return None, None
+        centre, scale = self.labels.centre_and_scale("standard") if self.labels else (0.0, 1.0)
+        scaled, mask = ((labels - centre) / scale).astype(np.float32), np.ones(labels.shape, dtype=bool)
+        return torch.from_numpy(_pad(scaled, self.shapes.labels)), torch.from_numpy(
+            _pad(mask, self.shapes.labels)
+        )
 
     def rest_after(self, last: torch.Tensor) -> torch.Tensor:
         """The actions [B, A] that hold still after `last` [B, A]: targets stay, and motions become zero."""

@@ -37,7 +37,7 @@ def read_observation(observation: Mapping[str, Any], embodiment: Embodiment, sha
     return Readings(state[None], images, np.array([present], dtype=bool), [prompt])
 
 
-def _array(observation: Mapping[str, Any], key: str) -> np.ndarray:
+def read_array(observation: Mapping[str, Any], key: str) -> np.ndarray:
     if key not in observation:
         raise ActuoError(f"The observation has no {key!r}. {choices_hint(key, observation)}")
     try:
@@ -65,7 +65,7 @@ def _has_camera(observation: Mapping[str, Any], camera: Camera, embodiment: Embo
 
 
 def _read_frames(observation: Mapping[str, Any], key: str, history: int) -> list[np.ndarray]:
-    given = _array(observation, key)
+    given = read_array(observation, key)
     frames = given[None] if given.ndim == 3 else given
     if frames.ndim != 4 or len(frames) != history:
         wanted = "[H, W, 3]" if history == 1 else f"[{history}, H, W, 3]"
@@ -92,7 +92,7 @@ def _read_vectors(
     observation: Mapping[str, Any], key: str, embodiment: Embodiment, history: int
 ) -> np.ndarray:
     """float32 [history, width]. Where only the key's first columns are used, those alone will do."""
-    given = _array(observation, key)
+    given = read_array(observation, key)
     parts = [part for part in embodiment.state if part.key == key]
     used = parts[-1].columns.stop
     whole = embodiment.widths.get(key, used)

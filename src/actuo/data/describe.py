@@ -24,7 +24,7 @@ def describe(dataset: Dataset, declared: Embodiment | None = None) -> Embodiment
                 "`optional = true` to its [[cameras]] entry."
             )
     widths = {}
-    for part in embodiment.state + embodiment.action:
+    for part in embodiment.parts:
         widths[part.key] = sample.vectors(part.key).shape[1]
         if part.columns.stop > widths[part.key]:
             raise ActuoError(

@@ -20,6 +20,7 @@ class Table:
         self.starts = self.ends - lengths
         self.state = np.concatenate([_joined(e, embodiment.state, embodiment) for e in episodes])
         self.actions = np.concatenate([_joined(e, embodiment.action, embodiment) for e in episodes])
+        self.labels = np.concatenate([_joined(e, embodiment.labels, embodiment) for e in episodes])
         numbers: dict[str, int] = {}
         self.prompt_numbers = np.array(
             [numbers.setdefault(p, len(numbers)) for e in episodes for p in e.prompts]

@@ -44,7 +44,7 @@ def column_problems(episode: Episode, embodiment: Embodiment | None) -> Iterator
 def _false_rotations(
     episode: Episode, embodiment: Embodiment, key: str, values: np.ndarray
 ) -> Iterator[Problem]:
-    for part in embodiment.state + embodiment.action:
+    for part in embodiment.parts:
         if part.key != key or not part.rotation:
             continue
         if frames := np.flatnonzero(~rotations.is_valid(values[:, part.columns], part.rotation)).tolist():

@@ -8,7 +8,7 @@ from actuo.embodiment import Camera, Embodiment, Part
 
 def embodiment_toml(embodiment: Embodiment) -> str:
     """`widths` is left out, as the data fills it in."""
-    tables = ("cameras", "state", "action")
+    tables = ("cameras", "state", "action", "labels")
     blocks = [_entries(embodiment, {*tables, "view", "widths"})]
     if embodiment.view:
         blocks.append(f"[view]\n{_entries(embodiment.view, set())}")

@@ -139,4 +139,4 @@ def _has_motion(episode: Episode, embodiment: Embodiment) -> bool:
     except ActuoError:
         return False
     fits = all(values[key].shape[1] == width for key, width in embodiment.widths.items())
-    return fits and bool(np.isfinite(join_parts(embodiment.state + embodiment.action, values)).all())
+    return fits and bool(np.isfinite(join_parts(embodiment.parts, values)).all())

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 from torch import Tensor, nn
 
 from actuo.batch import Batch, Observation, Shapes
+from actuo.models.continuation import Committed
 
 
 class Model(nn.Module, ABC):
@@ -27,6 +28,18 @@ class Model(nn.Module, ABC):
     @property
     def noise_draws(self) -> int:
         return 1
+
+    @property
+    def max_committed(self) -> int | None:
+        """The most committed steps that training shows the model: 0 if it needs guiding, None if it can't."""
+        most = getattr(self.config, "max_committed", None)
+        return None if most is None else min(most, self.shapes.horizon // 2)
+
+    def continuation(self, observation: Observation) -> tuple[Committed | None, Observation | None]:
+        """The steps to show the network if it was trained on such, or else the observation to guide by."""
+        if self.max_committed:
+            return Committed.of(observation), None
+        return None, None if observation.previous is None else observation
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         """The loss, under the name that torch's parallel wrappers hook."""

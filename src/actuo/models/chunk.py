@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from actuo.batch import Batch, Shapes
 from actuo.errors import ActuoError
 from actuo.models.base import Model
+from actuo.models.continuation import Committed
 from actuo.nn.chunk_transformer import ChunkTransformer
 from actuo.nn.encoders import ObservationEncoder, VisionConfig
 from actuo.nn.mlp import ChunkMLP
@@ -19,6 +20,7 @@ NetworkKind = Literal["mlp", "unet", "transformer"]
 # Steps past an episode's end cannot go untrained: sampling would fill them with nonsense, which the network
 # then reads while it works on the real steps. A small weight lets any demonstration that goes on prevail.
 _REST_WEIGHT = 0.1
+_LABELLER_WIDTH = 128
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ class GenerativeConfig(ChunkConfig):
     # To predict noise, a network must pass every number of the chunk through, and one narrower than the chunk
     # leaves noise in its samples. The clean chunk has far fewer degrees of freedom, so it gives that.
     predicts_clean: bool = False
+    max_committed: int = 0  # Training shows up to so many first steps clean, and at most half the chunk.
 
     def __post_init__(self) -> None:
         if not 1 <= self.sampling_steps <= 100:
@@ -65,14 +68,25 @@ class Targets:
     actions: Tensor  # [N, H, A]
     action_mask: Tensor  # bool [N, A]
     step_mask: Tensor  # bool [N, H]
+    terms: dict[str, Tensor]  # Of the loss, from the observation alone.
 
-    def mean(self, errors: Tensor) -> Tensor:
-        """Of [N, H, A]. Each sample counts alike, however many dimensions its robot has."""
-        per_step = errors.where(self.action_mask[:, None], 0).sum(dim=2) / self.action_mask.sum(
-            1, keepdim=True
-        )
-        weights = torch.where(self.step_mask, 1.0, _REST_WEIGHT)
-        return (per_step * weights).sum() / weights.sum()
+    def mean(self, errors: Tensor, committed: Committed | None = None) -> Tensor:
+        return chunk_mean(errors, self.action_mask, self.step_mask, committed)
+
+
+def chunk_targets(batch: Batch) -> Tensor:
+    """[B, H, A]. Whatever the padding held is dropped: past an episode's end, the target is to rest."""
+    actions = batch.actions.where(batch.step_mask[..., None], batch.rest[:, None])
+    return actions.where(batch.observation.action_mask[:, None], 0)
+
+
+def chunk_mean(errors: Tensor, action_mask: Tensor, step_mask: Tensor, committed: Committed | None) -> Tensor:
+    """Of [N, H, A], but for committed steps. Samples count alike, however many dimensions each robot has."""
+    per_step = errors.where(action_mask[:, None], 0).sum(dim=2) / action_mask.sum(1, keepdim=True)
+    weights = torch.where(step_mask, 1.0, _REST_WEIGHT)
+    if committed is not None:
+        weights = weights * ~committed.mask
+    return (per_step * weights).sum() / weights.sum()
 
 
 class ChunkModel(Model):
@@ -80,6 +94,13 @@ class ChunkModel(Model):
         super().__init__(config, shapes)
         self.encoder = ObservationEncoder(config.vision, shapes)
         self.network = _build_network(config.network, shapes, self.encoder.width)
+        self.labeller = None
+        if shapes.labels:
+            self.labeller = nn.Sequential(
+                nn.Linear(self.encoder.width, _LABELLER_WIDTH),
+                nn.SiLU(),
+                nn.Linear(_LABELLER_WIDTH, shapes.labels),
+            )
 
     def predict(self, chunk: Tensor, levels: Tensor, context: Tensor, action_mask: Tensor) -> Tensor:
         """The network's float32 output [B, H, A] for a noisy chunk [B, H, A].
@@ -89,11 +110,17 @@ class ChunkModel(Model):
         return self.network(chunk * action_mask[:, None], levels, context).float()
 
     def targets(self, batch: Batch, draws: int = 1) -> Targets:
-        """Whatever the padding held is dropped: past an episode's end, the target is to rest."""
-        actions = batch.actions.where(batch.step_mask[..., None], batch.rest[:, None])
-        action_mask = batch.observation.action_mask
-        tensors = (self.encoder(batch.observation), actions.where(action_mask[:, None], 0))
-        return Targets(*(_repeat(tensor, draws) for tensor in (*tensors, action_mask, batch.step_mask)))
+        context = self.encoder(batch.observation)
+        tensors = (context, chunk_targets(batch), batch.observation.action_mask, batch.step_mask)
+        repeated, actions, action_mask, step_mask = (_repeat(tensor, draws) for tensor in tensors)
+        return Targets(repeated, actions, action_mask, step_mask, self._label_terms(context, batch))
+
+    def _label_terms(self, context: Tensor, batch: Batch) -> dict[str, Tensor]:
+        """Asking for labels, such as where the target is, teaches the encoder sooner than actions do."""
+        if self.labeller is None or batch.labels is None or batch.label_mask is None:
+            return {}
+        errors = (self.labeller(context[:, -1]).float() - batch.labels).abs().where(batch.label_mask, 0)
+        return {"labels": errors.sum() / batch.label_mask.sum().clamp(min=1)}
 
 
 def _repeat(tensor: Tensor, times: int) -> Tensor:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from actuo.batch import Batch, Observation, Shapes
 from actuo.models.chunk import ChunkModel, GenerativeConfig
+from actuo.models.continuation import Committed, guided_clean, show
 from actuo.nn import diffusion
 from actuo.nn.diffusion import ALPHA_BARS, STEPS, Spacing
 
@@ -38,13 +39,22 @@ class Diffusion(ChunkModel):
     def noise_draws(self) -> int:
         return 1 + self.config.sampling_steps if self.config.sampler == "ddpm" else 1
 
-    def predict_noise(self, noisy: Tensor, steps: Tensor, context: Tensor, action_mask: Tensor) -> Tensor:
-        """`steps` of the schedule are int64 [B, H], or [B, 1] for one that the whole chunk shares."""
-        output = self.predict(noisy, steps / STEPS, context, action_mask)
+    def predict_noise(
+        self,
+        noisy: Tensor,
+        steps: Tensor,
+        context: Tensor,
+        action_mask: Tensor,
+        committed: Committed | None = None,
+    ) -> Tensor:
+        """`steps` of the schedule are int64 [B, 1]. What it gives for committed steps means nothing."""
+        output = self.predict(*show(committed, noisy, steps / STEPS), context, action_mask)
+        if not (self.config.predicts_clean or self.config.preconditioned):
+            return output
         alpha_bar = self.alpha_bars[steps, None]
         if self.config.predicts_clean:
             return (noisy - alpha_bar.sqrt() * output) / (1 - alpha_bar).sqrt()
-        return diffusion.add_noise(output, noisy, alpha_bar) if self.config.preconditioned else output
+        return diffusion.add_noise(output, noisy, alpha_bar)
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:
         targets = self.targets(batch, self.config.draws)
@@ -52,10 +62,14 @@ class Diffusion(ChunkModel):
         steps = torch.randint(STEPS, (len(noise), 1), device=noise.device)
         alpha_bar = self.alpha_bars[steps, None]
         noisy = diffusion.add_noise(targets.actions, noise, alpha_bar)
-        errors = (self.predict_noise(noisy, steps, targets.context, targets.action_mask) - noise).square()
+        committed = Committed.draw(targets.actions, self.max_committed)
+        predicted = self.predict_noise(noisy, steps, targets.context, targets.action_mask, committed)
+        errors = (predicted - noise).square()
         if self.config.predicts_clean:  # This weight makes it the error of the clean chunk.
-            return {"noise": targets.mean(errors * (1 - alpha_bar) / alpha_bar)}
-        return {"noise": targets.mean(errors / alpha_bar if self.config.preconditioned else errors)}
+            errors = errors * (1 - alpha_bar) / alpha_bar
+        elif self.config.preconditioned:
+            errors = errors / alpha_bar
+        return {"noise": targets.mean(errors, committed)} | targets.terms
 
     def sample(self, observation: Observation, noise: Tensor) -> Tensor:
         config, context = self.config, self.encoder(observation)
@@ -64,9 +78,7 @@ class Diffusion(ChunkModel):
         chunk = noise[:, 0] * config.temperature
         for number, step in enumerate(visited):
             now, then = alpha_bars[number : number + 2]
-            steps = torch.full((len(chunk), 1), step, device=chunk.device)
-            predicted = self.predict_noise(chunk, steps, context, observation.action_mask)
-            clean = diffusion.estimate_clean(chunk, predicted, now).clamp(-config.clip, config.clip)
+            clean, predicted = self._denoise(chunk, step, context, observation)
             if config.sampler == "ddim":
                 chunk = diffusion.ddim_step(clean, predicted, then)
             else:
@@ -74,3 +86,24 @@ class Diffusion(ChunkModel):
                     chunk, clean, noise[:, 1 + number] * config.temperature, now, then
                 )
         return chunk
+
+    def _denoise(
+        self, chunk: Tensor, step: int, context: Tensor, observation: Observation
+    ) -> tuple[Tensor, Tensor]:
+        """The clipped estimate of the clean chunk, and that of the noise."""
+        committed, guide = self.continuation(observation)
+        steps = torch.full((len(chunk), 1), step, device=chunk.device)
+        alpha_bar, clip = ALPHA_BARS[step], self.config.clip
+        predicted = chunk
+
+        def estimate(noisy: Tensor) -> Tensor:
+            nonlocal predicted
+            predicted = self.predict_noise(noisy, steps, context, observation.action_mask, committed)
+            return diffusion.estimate_clean(noisy, predicted, alpha_bar).clamp(-clip, clip)
+
+        if guide is None:
+            return estimate(chunk), predicted
+        signal, noise = alpha_bar**0.5, (1 - alpha_bar) ** 0.5
+        clean, change = guided_clean(estimate, chunk, signal, noise, guide)
+        steered = (clean + change).clamp(-clip, clip)
+        return steered, predicted.detach() - signal / noise * (steered - clean)

@@ -1,10 +1,35 @@
 """Flow matching: x_t = t·ε + (1−t)·a. The network predicts the velocity ε − a; Euler steps go from 1 to 0."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
 from actuo.batch import Batch, Observation
 from actuo.models.chunk import ChunkModel, GenerativeConfig
+from actuo.models.continuation import Committed, guided_clean, show
+
+
+def flow_levels(steps: int) -> list[float]:
+    """The time at which each Euler step starts."""
+    return [1 - step / steps for step in range(steps)]
+
+
+def integrate(
+    velocity: Callable[[Tensor, int], Tensor], chunk: Tensor, steps: int, guide: Observation | None = None
+) -> Tensor:
+    """From noise to a chunk. `velocity` takes the step's number; `guide` has a chunk to be steered to."""
+    for step, level in enumerate(flow_levels(steps)):
+        if guide is None:
+            chunk = chunk.sub(velocity(chunk, step), alpha=1 / steps)
+            continue
+
+        def estimate(noisy: Tensor, step: int = step, level: float = level) -> Tensor:
+            return noisy - level * velocity(noisy, step)
+
+        clean, change = guided_clean(estimate, chunk, 1 - level, level, guide)
+        chunk = chunk.lerp(clean + change, 1 / (level * steps))
+    return chunk
 
 
 class Flow(ChunkModel):
@@ -15,17 +40,19 @@ class Flow(ChunkModel):
         targets = self.targets(batch, self.config.draws)
         noise = torch.randn_like(targets.actions)
         levels = torch.rand(len(noise), 1, device=noise.device)
-        noisy = targets.actions.lerp(noise, levels[..., None])
+        committed = Committed.draw(targets.actions, self.max_committed)
+        noisy, levels = show(committed, targets.actions.lerp(noise, levels[..., None]), levels)
         output = self.predict(noisy, levels, targets.context, targets.action_mask)
         wanted = targets.actions if self.config.predicts_clean else noise - targets.actions
-        return {"flow": targets.mean((output - wanted).square())}
+        return {"flow": targets.mean((output - wanted).square(), committed)} | targets.terms
 
     def sample(self, observation: Observation, noise: Tensor) -> Tensor:
-        context, steps = self.encoder(observation), self.config.sampling_steps
-        chunk = noise[:, 0] * self.config.temperature
-        for step in range(steps):
-            levels = torch.full((len(chunk), 1), 1 - step / steps, device=chunk.device)
-            output = self.predict(chunk, levels, context, observation.action_mask)
-            velocity = (chunk - output) / levels[..., None] if self.config.predicts_clean else output
-            chunk = chunk - velocity / steps
-        return chunk
+        context, levels = self.encoder(observation), flow_levels(self.config.sampling_steps)
+        committed, guide = self.continuation(observation)
+
+        def velocity(chunk: Tensor, step: int) -> Tensor:
+            level = torch.full((len(chunk), 1), levels[step], device=chunk.device)
+            output = self.predict(*show(committed, chunk, level), context, observation.action_mask)
+            return (chunk - output) / levels[step] if self.config.predicts_clean else output
+
+        return integrate(velocity, noise[:, 0] * self.config.temperature, len(levels), guide)

@@ -13,7 +13,7 @@ class Regression(ChunkModel):
     def loss(self, batch: Batch) -> dict[str, Tensor]:
         targets = self.targets(batch)
         chunk = self._chunk(targets.context, targets.action_mask)
-        return {"action": targets.mean((chunk - targets.actions).square())}
+        return {"action": targets.mean((chunk - targets.actions).square())} | targets.terms
 
     def sample(self, observation: Observation, noise: Tensor) -> Tensor:
         return self._chunk(self.encoder(observation), observation.action_mask)

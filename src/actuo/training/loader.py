@@ -49,7 +49,8 @@ class Samples:
             chosen, speed = torch.from_numpy(generator.random((2, len(rows), 1, 1), dtype=np.float32))
             observation.state[:, :-1] *= torch.where(chosen < _SLOWED_SHARE, speed.square(), 1)
         actions = self._codec.encode_actions(table.actions[future], table.state[rows])
-        return Batch(observation, actions, torch.from_numpy(real), self._codec.rest_after(actions[:, -1]))
+        rest, labels = self._codec.rest_after(actions[:, -1]), self._codec.encode_labels(table.labels[rows])
+        return Batch(observation, actions, torch.from_numpy(real), rest, *labels)
 
     def _images(self, rows: np.ndarray) -> np.ndarray:
         """Rows [B, T] to uint8 [B, T, cameras, P, P, 3]."""

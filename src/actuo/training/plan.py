@@ -68,6 +68,7 @@ def fit_manifest(plan: Plan, sources: Sequence[Source], parent: Manifest | None 
         image_size=plan.image_size,
         instruction=plan.instruction,
         tagged=len(embodiments) > 1,
+        labels=max(sum(part.size for part in embodiment.labels) for embodiment in embodiments.values()),
     )
     inherited = parent.codecs if parent else ()
     if parent is not None:

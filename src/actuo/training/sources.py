@@ -36,7 +36,7 @@ class Source:
         """Changes with anything that training reads, but not when the dataset moves."""
         table = self.training
         digest = hashlib.blake2b(repr(table.prompts).encode(), digest_size=8)
-        for array in (table.ends, table.state, table.actions, table.prompt_numbers):
+        for array in (table.ends, table.state, table.actions, table.prompt_numbers, table.labels):
             digest.update(array.tobytes())
         for camera in self.embodiment.cameras:
             for episode in (episode for episode in table.episodes if camera.key in episode.cameras):

@@ -108,7 +108,7 @@ def check_embodiment(features: Mapping[str, Feature], embodiment: Embodiment) ->
             hint = choices_hint(camera.key, cameras)
             raise ActuoError(f"{where} needs {camera.key!r} in each frame, as uint8 [H, W, 3]. {hint}")
     numbers = {key: math.prod(f.shape) for key, f in features.items() if f.dtype not in (VIDEO, TEXT)}
-    for part in embodiment.state + embodiment.action:
+    for part in embodiment.parts:
         if part.key not in numbers:
             raise ActuoError(f"{where} needs {part.key!r} in each frame. {choices_hint(part.key, numbers)}")
         width, declared = numbers[part.key], embodiment.widths.get(part.key)
@@ -120,7 +120,7 @@ def check_embodiment(features: Mapping[str, Feature], embodiment: Embodiment) ->
 
 def dimension_names(key: str, width: int, embodiment: Embodiment | None) -> list[str] | None:
     """The embodiment's names for the columns of `key`; those that it leaves out are numbered."""
-    parts = [part for part in (embodiment.state + embodiment.action if embodiment else ()) if part.key == key]
+    parts = [part for part in (embodiment.parts if embodiment else ()) if part.key == key]
     if not parts:
         return None
     names = [f"{key}_{i}" for i in range(width)]

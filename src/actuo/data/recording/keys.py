@@ -68,10 +68,16 @@ def _under_new_keys(embodiment: Embodiment, renamed: Mapping[str, str]) -> Embod
         return tuple(replace(part, key=key, start=_width(parts[:i])) for i, part in enumerate(parts))
 
     widths = {_ACTION: _width(embodiment.action), _STATE: _width(embodiment.state)}
+    widths |= {renamed[part.key]: embodiment.widths[part.key] for part in embodiment.labels}
+    cameras = (
+        replace(c, key=renamed.get(c.key, _camera_key(c.key)), box=c.box and renamed.get(c.box, c.box))
+        for c in embodiment.cameras
+    )
     return replace(
         embodiment,
         action=side_by_side(embodiment.action, _ACTION),
         state=side_by_side(embodiment.state, _STATE),
-        cameras=tuple(replace(c, key=renamed.get(c.key, _camera_key(c.key))) for c in embodiment.cameras),
+        cameras=tuple(cameras),
+        labels=tuple(replace(part, key=renamed[part.key]) for part in embodiment.labels),
         widths={key: width for key, width in widths.items() if width},
     )

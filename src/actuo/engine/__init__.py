@@ -1,0 +1,5 @@
+"""Runs a model for inference, as fast as its device allows."""
+
+from actuo.engine.engine import Engine
+
+__all__ = ["Engine"]
