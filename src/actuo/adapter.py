@@ -19,7 +19,7 @@ class Adapter:
     """
 
     def __init__(self, policy: Embodiment, robot: Embodiment) -> None:
-        self._policy = policy
+        self.policy, self.robot = policy, robot
         try:
             if policy.differs_in_rate(robot.fps):
                 raise ActuoError(f"it acts at {policy.fps:g} Hz, and the robot at {robot.fps:g} Hz")
@@ -34,15 +34,15 @@ class Adapter:
         frame = {key: sensed[source] for key, source in self._cameras.items() if source in sensed}
         for part, source, convert in self._state:
             values = np.asarray(sensed[source.key], dtype=np.float32).reshape(1, -1)[:, source.columns]
-            width = self._policy.widths.get(part.key) or max(
-                p.columns.stop for p in self._policy.state if p.key == part.key
+            width = self.policy.widths.get(part.key) or max(
+                p.columns.stop for p in self.policy.state if p.key == part.key
             )
             frame.setdefault(part.key, np.zeros(width, np.float32))[part.columns] = convert(values)[0]
         return frame | ({"prompt": sensed["prompt"]} if "prompt" in sensed else {})
 
     def actions(self, chunk: np.ndarray) -> np.ndarray:
         """[H, the policy's action size] to [H, the robot's]."""
-        given = {part.name: values for part, values in split_parts(self._policy.action, chunk)}
+        given = {part.name: values for part, values in split_parts(self.policy.action, chunk)}
         return np.concatenate(
             [convert(given[name]) for name, convert in self._actions], axis=-1, dtype=np.float32
         )

@@ -1,9 +1,11 @@
 """A policy behind `actuo serve`, or behind any server of openpi's protocol."""
 
 import os
+import ssl
 import threading
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,9 +16,16 @@ from actuo import wire
 from actuo.errors import ActuoError
 from actuo.interface import Policy, check_is_mapping
 
+_OTHER_KEYS = ("prompt", "embodiment", "subtask", "committed", "planned")
+
+
+class _Lost(ActuoError):
+    def __init__(self, address: str) -> None:
+        super().__init__(f"The connection to {address} was lost. Call again to reconnect.")
+
 
 class RemotePolicy(Policy):
-    """After a failure the next call connects afresh, which is safe because servers keep no state."""
+    """A lost connection is opened afresh and the request sent again: servers keep no state."""
 
     def __init__(self, address: str, embodiment: str | None = None, timeout_s: float = 60) -> None:
         self._address = address
@@ -25,9 +34,15 @@ class RemotePolicy(Policy):
         self._lock = threading.Lock()  # Replies carry no id, so only one request may be in flight.
         self._open = ExitStack()
         self._connection: ClientConnection | None = None
-        self.metadata = wire.unpack(self._connect()[1])
+        self._greeting: bytes | None = None
+        try:
+            self._connect()
+        except BaseException:
+            self.close()
+            raise
+        self.metadata = wire.unpack(self._greeting or b"")
         robots = self.embodiments.values() if "embodiments" in self.metadata else ()
-        self._keys = {key for robot in robots for key in (*robot.observation_keys, "prompt", "embodiment")}
+        self._keys = {key for robot in robots for key in (*robot.observation_keys, *_OTHER_KEYS)}
         if embodiment:
             if embodiment not in self.embodiments:
                 raise ActuoError(f"{address} serves {', '.join(self.embodiments)}, not {embodiment!r}.")
@@ -63,18 +78,21 @@ class RemotePolicy(Policy):
         return {str(key): value if key in self._keys else None for key, value in observation.items()}
 
     def _exchange(self, request: bytes) -> bytes:
-        connection = self._connection or self._connect()[0]
+        if self._connection:
+            with suppress(_Lost):  # The server may have restarted, or a balancer dropped one replica.
+                return self._ask(self._connection, request)
+            self.close()
+        return self._ask(self._connect(), request)
+
+    def _ask(self, connection: ClientConnection, request: bytes) -> bytes:
         try:
             connection.send(request)
         except ConnectionClosed as error:
-            raise self._lost() from error
+            raise _Lost(self._address) from error
         return self._receive(connection)
 
-    def _lost(self) -> ActuoError:
-        return ActuoError(f"The connection to {self._address} was lost. Call again to reconnect.")
-
-    def _connect(self) -> tuple[ClientConnection, bytes]:
-        """The connection, and the metadata with which the server greets it."""
+    def _connect(self) -> ClientConnection:
+        """Checks that the server greets with the same metadata as it first did."""
         api_key = os.environ.get(wire.API_KEY_VARIABLE)
         headers = {"Authorization": wire.authorization(api_key)} if api_key else None
         try:
@@ -85,6 +103,7 @@ class RemotePolicy(Policy):
                 compression=None,
                 max_size=wire.MAX_MESSAGE_BYTES,
                 proxy=None,
+                ssl=self._trust(),
                 close_timeout=1,
             )
             self._connection = self._open.enter_context(opening)
@@ -95,7 +114,21 @@ class RemotePolicy(Policy):
             raise ActuoError(
                 f"Cannot reach {self._address}: {error}. Is `actuo serve` running there?"
             ) from error
-        return self._connection, self._receive(self._connection)
+        greeting = self._receive(self._connection)
+        self._greeting = self._greeting or greeting
+        if greeting != self._greeting:
+            raise ActuoError(f"{self._address} now serves another policy. Load it afresh to use that one.")
+        return self._connection
+
+    def _trust(self) -> ssl.SSLContext | None:
+        """None stands for the system's certificate authorities."""
+        authority = os.environ.get(wire.CA_FILE_VARIABLE)
+        if not (authority and self._address.startswith("wss://")):
+            return None
+        try:
+            return ssl.create_default_context(cafile=Path(authority).expanduser())
+        except OSError as error:
+            raise ActuoError(f"{wire.CA_FILE_VARIABLE} must name a PEM certificate: {error}") from error
 
     def _receive(self, connection: ClientConnection) -> bytes:
         try:
@@ -103,7 +136,7 @@ class RemotePolicy(Policy):
         except TimeoutError as error:
             raise ActuoError(f"{self._address} gave no reply within {self._timeout_s:g} s.") from error
         except ConnectionClosed as error:
-            raise self._lost() from error
+            raise _Lost(self._address) from error
         if isinstance(message, str):  # The protocol's form of an error.
             raise ActuoError(message)
         return message

@@ -1,10 +1,28 @@
-"""The caller's side of a stateless policy: the recent frames, and the actions still to run."""
+"""The caller's side of a stateless policy: the recent frames, the subtask, and the actions still to run.
 
+The executor counts steps and reads no clock, so evaluation runs it on simulated time and `actuo run` on the
+wall clock. In each step its caller gives it a frame, sends what it asks for, hands it the replies that have
+come, and takes one action.
+"""
+
+import math
 from collections import deque
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
+
+from actuo.adapter import Adapter
+from actuo.embodiment import Part, split_parts
+from actuo.errors import ActuoError
+
+# While a reply is computed, the robot goes on and tells the policy which actions it is running (realtime),
+# goes on without telling (naive), or stands still (pause).
+Chunking = Literal["realtime", "naive", "pause"]
+
+SUBTASK_PERIOD_S = 1.0
+_RECENT_CALLS = 8  # The next reply is expected to be as late as the latest of so many.
 
 
 class History:
@@ -31,20 +49,166 @@ class History:
         return newest | {key: np.stack([frame[key] for frame in self._frames]) for key in arrays}
 
 
-class ChunkExecutor:
-    """Runs the first `execute` steps of each chunk, then needs the next."""
+@dataclass(frozen=True)
+class Pace:
+    """How a policy is called. Counts are in steps."""
 
-    def __init__(self, history: int, execute: int) -> None:
-        self.history = History(history)
-        self._execute = execute
-        self._pending: deque[np.ndarray] = deque()
+    history: int
+    execute: int
+    max_committed: int = 0
+    subtask_every: int = 0  # 0 for a policy without subtasks.
+    chunking: Chunking = "realtime"
+
+    @staticmethod
+    def of(
+        metadata: Mapping[str, Any],
+        fps: float | None,
+        execute: int | None = None,
+        chunking: Chunking = "realtime",
+        subtask_period_s: float = SUBTASK_PERIOD_S,
+    ) -> "Pace":
+        if execute is not None and not 1 <= execute <= metadata["horizon"]:
+            raise ActuoError(f"--execute must be from 1 to the policy's horizon, {metadata['horizon']}.")
+        if not 0 < subtask_period_s < math.inf:
+            raise ActuoError(f"--subtask-period-s must be above 0, not {subtask_period_s}.")
+        execute = execute or metadata["execute"]
+        subtask_every = steps_in(subtask_period_s, fps) if fps else execute
+        return Pace(
+            metadata["history"],
+            execute,
+            metadata.get("max_committed", 0) if chunking == "realtime" else 0,
+            max(subtask_every, 1) if metadata.get("subtasks") else 0,
+            chunking,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    observation: dict[str, Any]
+    step: int  # When it was made,
+    executed: int  # and how many of the policy's actions had run by then.
+
+
+class Executor:
+    """One episode's state. At most one chunk and one subtask are asked for at a time.
+
+    `least_delay` is the fewest steps to allow for a reply: on the wall clock none comes at once.
+    """
+
+    def __init__(self, pace: Pace, adapter: Adapter, least_delay: int = 0) -> None:
+        self._pace, self._adapter, self._least_delay = pace, adapter, least_delay
+        self._history = History(pace.history)
+        self._delays: deque[int] = deque(maxlen=_RECENT_CALLS)
+        self._chunk = self._actions = np.empty(
+            (0, 0)
+        )  # The same rows, in the policy's and the robot's terms.
+        self._row = 0
+        self._last: np.ndarray | None = None
+        self._chunk_request: Request | None = None
+        self._subtask_request: Request | None = None
+        self._subtask_due = 0
+        self.subtask: str | None = None
+        self.step = 0
+        self.executed = 0
+        self.held = 0  # Steps without an action, after the first.
 
     @property
-    def needs_chunk(self) -> bool:
-        return not self._pending
+    def actions_left(self) -> int:
+        return len(self._actions) - self._row
 
-    def accept(self, chunk: np.ndarray) -> None:
-        self._pending = deque(chunk[: self._execute])
+    def observe(self, sensed: Mapping[str, Any]) -> None:
+        """This step's frame, in the robot's terms."""
+        self._history.add(self._adapter.observation(sensed))
 
-    def next_action(self) -> np.ndarray:
-        return self._pending.popleft()
+    def subtask_request(self) -> Request | None:
+        """A request without `subtask`, when it is time for the policy to name one."""
+        if not self._pace.subtask_every or self._subtask_request or self.step < self._subtask_due:
+            return None
+        self._subtask_request = self._request({})
+        return self._subtask_request
+
+    def chunk_request(self) -> Request | None:
+        """A request, if one must leave now for its reply to come before row `execute` of this chunk."""
+        if self._chunk_request or (self._pace.subtask_every and self.subtask is None):
+            return None
+        delay = 0 if self._pace.chunking == "pause" else max([self._least_delay, *self._delays])
+        # With a longer lead, this chunk could outlast the next, whose rows would then all be past.
+        lead = min(delay, len(self._chunk) // 2)
+        if self.actions_left and self._row < max(self._pace.execute - lead, lead):
+            return None
+        extras: dict[str, Any] = {} if self.subtask is None else {"subtask": self.subtask}
+        if count := min(delay, self._pace.max_committed, self.actions_left):
+            extras["committed"], planned = np.split(self._chunk[self._row :], [count])
+            extras |= {"planned": planned} if len(planned) else {}
+        self._chunk_request = self._request(extras)
+        return self._chunk_request
+
+    def accept(self, request: Request, reply: Mapping[str, Any]) -> None:
+        """Leaves out as many rows as have run since the request. Steps spent holding use up no row."""
+        if request is self._subtask_request:
+            if not isinstance(reply.get("subtask"), str):
+                raise ActuoError("The policy's reply has no `subtask`, though its metadata promises one.")
+            self.subtask, self._subtask_due = reply["subtask"], request.step + self._pace.subtask_every
+        elif request is self._chunk_request:
+            chunk = checked_chunk(reply, len(self._adapter.policy.action_names))
+            self._chunk = chunk[: self._pace.execute] if self._pace.chunking == "pause" else chunk
+            self._actions = self._adapter.actions(self._chunk)
+            self._row = min(self.executed - request.executed, len(self._chunk))
+            self._delays.append(self.step - request.step)
+        self.abandon(request)
+
+    def abandon(self, request: Request) -> None:
+        """Its reply will not come, so another request may be made."""
+        if request is self._chunk_request:
+            self._chunk_request = None
+        if request is self._subtask_request:
+            self._subtask_request = None
+
+    def halt(self) -> None:
+        """Forgets the frames, and every action planned or asked for: the robot has stopped seeing."""
+        self._history = History(self._pace.history)
+        self._row = len(self._actions)
+        self._chunk_request = self._subtask_request = None
+
+    def next_action(self) -> np.ndarray | None:
+        """Ends the step. In the robot's terms: the chunk's next row, else a hold; None before any chunk."""
+        self.step += 1
+        if self.actions_left:
+            self._last = self._actions[self._row]
+            self._row += 1
+            self.executed += 1
+            return self._last
+        if self._last is None:
+            return None
+        self.held += 1
+        return hold_after(self._adapter.robot.action, self._last)
+
+    def _request(self, extras: dict[str, Any]) -> Request:
+        named = {"embodiment": self._adapter.policy.name}
+        return Request(self._history.observation() | named | extras, self.step, self.executed)
+
+
+def steps_in(seconds: float, fps: float) -> int:
+    """Rounded up, since what comes during a step is used from the next."""
+    return math.ceil(round(seconds * fps, 6))
+
+
+def hold_after(parts: tuple[Part, ...], last: np.ndarray) -> np.ndarray:
+    """The action that stays where `last` led: targets stay, and deltas and velocities move nothing."""
+    action = last.copy()
+    for part, values in split_parts(parts, action):
+        if part.mode != "absolute":
+            values[:] = part.from_matrix(np.eye(3)) if part.rotation else 0
+    return action
+
+
+def checked_chunk(reply: Mapping[str, Any], size: int) -> np.ndarray:
+    """A reply's actions, [steps, size]. It may come from any server."""
+    chunk = reply.get("actions")
+    if not isinstance(chunk, np.ndarray) or chunk.dtype.kind not in "iuf":
+        raise ActuoError("The policy's reply has no array of numbers under `actions`.")
+    if chunk.shape[1:] != (size,) or not len(chunk):
+        raise ActuoError(f"The policy gave actions of shape {list(chunk.shape)}, not [steps, {size}].")
+    if not np.isfinite(chunk).all():
+        raise ActuoError("The policy gave actions that are not finite.")
+    return chunk

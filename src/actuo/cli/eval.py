@@ -5,7 +5,7 @@ import sys
 from contextlib import nullcontext, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from actuo.cli.options import PolicyOptions
 from actuo.errors import ActuoError
@@ -16,19 +16,33 @@ class Eval(PolicyOptions):
     """Measure a policy on a task (--env) or on held-out episodes (--data), and write a report."""
 
     env: str | None = None
-    """detour, pusht or a Gymnasium id."""
+    """detour, pusht, darkstore or a Gymnasium id."""
     data: str | None = None
     """A dataset. Episodes that the policy was trained on are left out."""
     exclude: tuple[int, ...] = ()
     """Episodes of --data to leave out, besides those excluded from training."""
     level: str | None = None
-    """The task's level. detour has `free` and `told`."""
+    """detour has `free` and `told`. darkstore has `first` and `standard`, by default the policy's own."""
+    split: str | None = None
+    """darkstore's products: seen, catalogue or unseen."""
+    arm: str | None = None
+    """darkstore's arm: panda, ur5e or so101."""
+    task: str | None = None
+    """darkstore's job: pick or order."""
     episodes: int = 100
     """How many to run, or with --data the most to replay."""
     seed: int = 0
     """With an episode's index, decides its start and the policy's noise."""
     execute: int | None = None
     """Steps of each chunk to run, in place of the policy's own number."""
+    latency_ms: float = 0
+    """Each reply comes this late, in simulated time, rounded up to whole steps."""
+    chunking: Literal["realtime", "naive", "pause"] = "realtime"
+    """While a reply is late: go on and have it continue the motion, go on without that, or stand still."""
+    subtask_period_s: float = 1
+    """How often a policy with subtasks names the next."""
+    processes: int | None = None
+    """Processes that simulate. By default one per core for pusht and darkstore, and otherwise one."""
     batch_size: int = 32
     """Observations per call of the policy."""
     videos: int = 4
@@ -51,21 +65,33 @@ class Eval(PolicyOptions):
             tables.print_task_results({self.policy: summary}) if self.env else tables.print_errors(summary)
             print(f"Report: {summary['report']}")
 
+    @property
+    def _task_options(self) -> dict[str, str]:
+        given = {"split": self.split, "arm": self.arm, "task": self.task}
+        return {name: value for name, value in given.items() if value is not None}
+
     def _on_task(self, env: str) -> dict[str, Any]:
         from actuo.evaluation.closed_loop import evaluate_on_task
         from actuo.evaluation.reports import write_task_report
 
         with nullcontext() if self.policy == "expert" else self.load() as policy:
-            report = self._report_path(f"{env}-{self.level}" if self.level else env)
+            late = [f"{self.latency_ms:g}ms", self.chunking] if self.latency_ms else []
+            words = [env, self.level, *self._task_options.values(), *late]
+            report = self._report_path("-".join(filter(None, words)))
             result = evaluate_on_task(
                 policy,
                 env,
                 level=self.level,
+                options=self._task_options,
                 episodes=self.episodes,
                 seed=self.seed,
                 batch_size=self.batch_size,
                 videos=self.videos,
                 execute=self.execute,
+                latency_ms=self.latency_ms,
+                chunking=self.chunking,
+                subtask_period_s=self.subtask_period_s,
+                processes=self.processes,
             )
         write_task_report(report, f"{self.policy} on {env}", {self.policy: result})
         return result.summary | {"report": str(report)}
@@ -75,8 +101,9 @@ class Eval(PolicyOptions):
         from actuo.evaluation.open_loop import evaluate_on_data
         from actuo.evaluation.reports import write_data_report
 
-        if self.level or self.execute:
-            raise ActuoError("--level and --execute go with --env, not with --data.")
+        for name in ("level", *self._task_options, "execute", "latency_ms"):
+            if getattr(self, name):
+                raise ActuoError(f"--{name.replace('_', '-')} goes with --env, not with --data.")
         dataset = open_dataset(data).without(self.exclude)
         with self.load() as policy:
             report = self._report_path(f"data-{dataset.name}", dataset.path)

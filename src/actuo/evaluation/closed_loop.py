@@ -1,18 +1,28 @@
 """Success and score on a task."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
 from actuo.adapter import Adapter
+from actuo.data.parallel import cores
+from actuo.embodiment import Embodiment
 from actuo.envs import Task, find_task
 from actuo.errors import ActuoError
+from actuo.evaluation.episode import EXPERT_HORIZON, Rollout, Trial
 from actuo.evaluation.intervals import mean_margin, wilson_interval
-from actuo.evaluation.rollouts import Driver, Rollout, roll_out
+from actuo.evaluation.rollouts import roll_out
+from actuo.executor import SUBTASK_PERIOD_S, Chunking, Pace, steps_in
 from actuo.interface import Policy
 from actuo.progress import progress
+
+MAX_LATENCY_MS = 60_000
+# An expert is asked as often as its latency allows, and its plans continue the actions that are under way.
+_EXPERT = {"history": 1, "horizon": EXPERT_HORIZON, "execute": 1, "max_committed": EXPERT_HORIZON // 2}
+_COSTLY_TASKS = ("pusht", "darkstore")
+_EPISODES_PER_PROCESS = 4  # Fewer do not repay its start.
 
 
 @dataclass(frozen=True)
@@ -27,51 +37,77 @@ def evaluate_on_task(
     env: str,
     *,
     level: str | None = None,
+    options: Mapping[str, str] | None = None,
     episodes: int = 100,
     seed: int = 0,
     batch_size: int = 32,
     videos: int = 4,
     execute: int | None = None,
+    latency_ms: float = 0,
+    chunking: Chunking = "realtime",
+    subtask_period_s: float = SUBTASK_PERIOD_S,
+    processes: int | None = None,
 ) -> TaskResult:
-    """`policy` None stands for the task's expert.
+    """`policy` None stands for the task's expert. `options` are the task's own, such as `split`.
 
     Where the task has instructions, the same starts are run again with a different instruction and judged by
     the original one: a policy that listens then fails, and one that does not scores as before.
     """
-    task, driver = (find_task(env, level), None) if policy is None else _connect(policy, env, level, execute)
-    with progress("Evaluating", episodes) as advance:
-        rollouts = roll_out(task, driver, episodes, seed, batch_size, videos, advance=advance)
-    summary = {"env": env, "level": task.level, "seed": seed, **_summarise(rollouts), "swapped_prompts": None}
-    if driver and all(rollout.can_swap_prompt for rollout in rollouts):
-        with progress("With swapped prompts", episodes) as advance:
-            swapped = roll_out(task, driver, episodes, seed, batch_size, swap_prompts=True, advance=advance)
+    if policy is None:
+        task, embodiment = find_task(env, level, **options or {}), None
+    else:
+        task, embodiment = _connect(policy, env, level, options or {})
+    metadata = policy.metadata if policy else _EXPERT
+    pace = Pace.of(metadata, task.embodiment.fps, execute, chunking, subtask_period_s)
+    trial = Trial(task, embodiment, pace, seed, _delay(task, latency_ms), videos)
+    if processes is None:
+        processes = max(1, min(cores(), episodes // _EPISODES_PER_PROCESS)) if env in _COSTLY_TASKS else 1
+
+    def run(label: str, trial: Trial) -> list[Rollout]:
+        with progress(label, episodes) as advance:
+            return roll_out(trial, policy, episodes, batch_size, processes, advance)
+
+    rollouts = run("Evaluating", trial)
+    summary = {"env": env, "level": task.level, **getattr(task, "options", {}), "seed": seed}
+    summary |= {"latency_ms": latency_ms, "latency_steps": trial.delay, "chunking": chunking}
+    summary |= _summarise(rollouts) | {"swapped_prompts": None}
+    if policy and all(rollout.can_swap_prompt for rollout in rollouts):
+        swapped = run("With swapped prompts", replace(trial, videos=0, swap_prompts=True))
         summary["swapped_prompts"] = _summarise(swapped)
     return TaskResult(task, rollouts, summary)
 
 
-def _connect(policy: Policy, env: str, level: str | None, execute: int | None) -> tuple[Task, Driver]:
+def _connect(
+    policy: Policy, env: str, level: str | None, options: Mapping[str, str]
+) -> tuple[Task, Embodiment]:
     """Finds the one embodiment of the policy that fits the task."""
-    embodiments, horizon = policy.embodiments.values(), policy.metadata["horizon"]
-    if execute is not None and not 1 <= execute <= horizon:
-        raise ActuoError(f"--execute must be from 1 to the policy's horizon, {horizon}.")
     fitting, faults = [], []
-    for embodiment in embodiments:
+    for embodiment in policy.embodiments.values():
         try:
-            task = find_task(env, level, embodiment)
-            adapter = Adapter(embodiment, task.embodiment)
-            fitting.append((task, Driver(policy, embodiment, adapter, execute or policy.metadata["execute"])))
+            task = find_task(env, level, embodiment, **options)
+            Adapter(embodiment, task.embodiment)
+            fitting.append((task, embodiment))
         except ActuoError as error:
             faults.append(str(error))
     if not fitting:
         raise ActuoError(" ".join(dict.fromkeys(faults)))
     if len(fitting) > 1:
-        names = ", ".join(driver.embodiment.name for _, driver in fitting)
+        names = ", ".join(embodiment.name for _, embodiment in fitting)
         raise ActuoError(f"Several of the policy's robots fit {env}. Pick one of {names} with --embodiment.")
     return fitting[0]
 
 
+def _delay(task: Task, latency_ms: float) -> int:
+    if not 0 <= latency_ms <= MAX_LATENCY_MS:
+        raise ActuoError(f"--latency-ms must be from 0 to {MAX_LATENCY_MS}, not {latency_ms:g}.")
+    if latency_ms and not task.embodiment.fps:
+        raise ActuoError("--latency-ms needs the length of a step. Train with an embodiment that has `fps`.")
+    return steps_in(latency_ms / 1000, task.embodiment.fps or 0)
+
+
 def _summarise(rollouts: Sequence[Rollout]) -> dict[str, Any]:
     successes, scores = sum(rollout.success for rollout in rollouts), [rollout.score for rollout in rollouts]
+    violations = [rollout.limit_violations for rollout in rollouts if rollout.limit_violations is not None]
     return {
         "episodes": len(rollouts),
         "success_rate": successes / len(rollouts),
@@ -79,5 +115,7 @@ def _summarise(rollouts: Sequence[Rollout]) -> dict[str, Any]:
         "score": fmean(scores),
         "score_margin": mean_margin(scores),
         "outcomes": dict(sorted(Counter(rollout.outcome for rollout in rollouts if rollout.outcome).items())),
+        "limit_violations": sum(violations) if violations else None,
+        "held_share": sum(rollout.held for rollout in rollouts) / sum(rollout.steps for rollout in rollouts),
         "scores": scores,
     }

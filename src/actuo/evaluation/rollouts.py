@@ -1,147 +1,121 @@
-"""Runs episodes side by side, so that the policy is called on batches."""
+"""Runs episodes side by side, so that the policy is called on batches and the simulator uses every core.
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+Work goes in rounds: each episode runs until it needs the policy, which then answers all of them in one call.
+The batches are the same however many processes share the episodes, and so are the results.
+"""
+
+from collections.abc import Callable, Generator, Mapping
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import ExitStack, closing
+from multiprocessing import get_context
 from typing import Any
 
 import gymnasium
-import numpy as np
 
-from actuo.adapter import Adapter
-from actuo.embodiment import Embodiment
-from actuo.envs import Task, episode_seed
 from actuo.errors import ActuoError
-from actuo.executor import ChunkExecutor
+from actuo.evaluation.episode import Episode, Question, Rollout, Trial
 from actuo.interface import Policy
-from actuo.report import encode_video
+from actuo.processes import follow_parent
 
-_NOISE_STREAM = 1
-
-
-@dataclass
-class Rollout:
-    index: int
-    success: bool = False
-    score: float = 0.0
-    steps: int = 0
-    outcome: str | None = None
-    prompt: str | None = None
-    can_swap_prompt: bool = False
-    path: list[np.ndarray] = field(default_factory=list)  # The robot's positions, if the task gives them.
-    video: bytes | None = None  # mp4
+Orders = Mapping[int, dict[str, Any] | None]  # By episode: the reply that it waits for, or None to start it.
 
 
-@dataclass(frozen=True)
-class Driver:
-    """A policy, as it is run on one task."""
+class _Share:
+    """The episodes of one process."""
 
-    policy: Policy
-    embodiment: Embodiment
-    adapter: Adapter
-    execute: int
+    def __init__(self, trial: Trial) -> None:
+        self._trial = trial
+        self._envs: list[gymnasium.Env] = []
+        self._idle: list[gymnasium.Env] = []
+        self._running: dict[int, tuple[gymnasium.Env, Generator[Question, Any, Rollout]]] = {}
+
+    def advance(self, orders: Orders) -> dict[int, Question | Rollout]:
+        return {index: self._advance(index, reply) for index, reply in orders.items()}
+
+    def close(self) -> None:
+        for env in self._envs:
+            env.close()
+
+    def _advance(self, index: int, reply: dict[str, Any] | None) -> Question | Rollout:
+        if reply is None:
+            if not self._idle:
+                self._envs.append(self._trial.task.make())
+                self._idle.append(self._envs[-1])
+            env = self._idle.pop()
+            self._running[index] = env, Episode(env, self._trial, index).play()
+        try:
+            return self._running[index][1].send(reply)
+        except StopIteration as end:
+            self._idle.append(self._running.pop(index)[0])
+            return end.value
 
 
-class _Episode:
-    def __init__(
-        self,
-        env: gymnasium.Env,
-        task: Task,
-        driver: Driver | None,
-        index: int,
-        seed: int,
-        film: bool,
-        swap: bool,
-    ) -> None:
-        self.env, self._task, self._driver = env, task, driver
-        sensed, info = env.reset(seed=episode_seed(seed, index))
-        self._told = {"prompt": info["other_prompt"]} if swap else {}
-        self.rollout = Rollout(
-            index, prompt=(sensed | self._told).get("prompt"), can_swap_prompt="other_prompt" in info
-        )
-        self.noise_seeds = np.random.default_rng(episode_seed(seed, index, _NOISE_STREAM))
-        self.executor = (
-            ChunkExecutor(driver.policy.metadata["history"], driver.execute)
-            if driver
-            else ChunkExecutor(1, 1)
-        )
-        self._pictures: list[Any] | None = [] if film and env.render_mode == "rgb_array" else None
-        self._record(sensed, info)
+_share: _Share  # In a worker process, its own.
 
-    def step(self) -> bool:
-        """Whether the episode has ended."""
-        space, rollout = self.env.action_space, self.rollout
-        assert isinstance(space, gymnasium.spaces.Box)
-        action = np.clip(self.executor.next_action(), space.low, space.high)
-        sensed, reward, terminated, truncated, info = self.env.step(action)
-        rollout.steps += 1
-        rollout.success |= bool(info.get("is_success", info.get("success", False)))
-        rollout.score = float(info.get("score", rollout.score + float(reward)))
-        rollout.outcome = info.get("outcome")
-        self._record(sensed, info)
-        if (terminated or truncated) and self._pictures:
-            rollout.video = encode_video(self._pictures, self._task.embodiment.fps or 10)
-        return terminated or truncated
 
-    def _record(self, sensed: dict[str, Any], info: dict[str, Any]) -> None:
-        if self._driver:
-            self.executor.history.add(self._driver.adapter.observation(sensed | self._told))
-        if self._task.draw_scene:
-            self.rollout.path.append(info["position"])
-        if self._pictures is not None:
-            try:
-                self._pictures.append(self.env.render())
-            except Exception as error:  # Each simulator fails in its own way where there is no display.
-                raise ActuoError(
-                    f"{self._task.name} cannot be filmed here ({error}). Add --videos 0."
-                ) from error
+def _start_worker(trial: Trial) -> None:
+    global _share
+    follow_parent()
+    _share = _Share(trial)
+
+
+def _advance_in_worker(orders: Orders) -> dict[int, Question | Rollout]:
+    return _share.advance(orders)
 
 
 def roll_out(
-    task: Task,
-    driver: Driver | None,
+    trial: Trial,
+    policy: Policy | None,
     episodes: int,
-    seed: int,
     batch_size: int,
-    videos: int = 0,
-    swap_prompts: bool = False,
+    processes: int = 1,
     advance: Callable[[int], None] = lambda _: None,
 ) -> list[Rollout]:
-    """Without a `driver`, the task's expert acts. Starts and noise depend on seed and index alone."""
-    if episodes < 1 or batch_size < 1:
-        raise ActuoError("--episodes and --batch-size must be at least 1.")
-    envs = [task.make() for _ in range(min(batch_size, episodes))]
-    idle = list(envs)
-    running: list[_Episode] = []
+    """Without a `policy`, the task's expert acts. Starts and noise depend on seed and index alone."""
+    if min(episodes, batch_size, processes) < 1:
+        raise ActuoError("--episodes, --batch-size and --processes must be at least 1.")
+    processes = min(processes, batch_size, episodes)
+    homes: dict[int, int] = {}  # The process of each running episode; the last is this one.
+    replies: dict[int, dict[str, Any] | None] = {}
     finished: list[Rollout] = []
-    try:
+    with ExitStack() as stack:
+        own = stack.enter_context(closing(_Share(trial)))
+        # Spawned, since neither a GL context nor torch's threads survive a fork.
+        workers = [
+            stack.enter_context(ProcessPoolExecutor(1, get_context("spawn"), _start_worker, (trial,)))
+            for _ in range(processes - 1)
+        ]
         while len(finished) < episodes:
-            while idle and (index := len(finished) + len(running)) < episodes:
-                running.append(_Episode(idle.pop(), task, driver, index, seed, index < videos, swap_prompts))
-            _plan(running, task, driver)
-            for episode in list(running):  # Each runs its whole chunk, so that all ask again together.
-                while not (ended := episode.step()) and not episode.executor.needs_chunk:
-                    pass
-                if ended:
-                    running.remove(episode)
-                    idle.append(episode.env)
-                    finished.append(episode.rollout)
+            while len(homes) < batch_size and (index := len(finished) + len(homes)) < episodes:
+                homes[index], replies[index] = min(range(processes), key=list(homes.values()).count), None
+            orders = [{i: replies[i] for i in homes if homes[i] == home} for home in range(processes)]
+            questions = {}
+            for index, result in sorted(_run_round(own, workers, orders).items()):
+                if isinstance(result, Rollout):
+                    del homes[index]
+                    finished.append(result)
                     advance(1)
-    finally:
-        for env in envs:
-            env.close()
+                else:
+                    questions[index] = result
+            if policy and questions:
+                observations, seeds = zip(*questions.values(), strict=True)
+                replies = dict(zip(questions, policy.infer_batch(observations, seeds), strict=True))
     return sorted(finished, key=lambda rollout: rollout.index)
 
 
-def _plan(episodes: list[_Episode], task: Task, driver: Driver | None) -> None:
-    if driver is None:
-        chunks = [task.expert(episode.env)()[None] for episode in episodes]
-    else:
-        observations = [
-            e.executor.history.observation() | {"embodiment": driver.embodiment.name} for e in episodes
+def _run_round(
+    own: _Share, workers: list[ProcessPoolExecutor], orders: list[Any]
+) -> dict[int, Question | Rollout]:
+    try:
+        pending = [
+            worker.submit(_advance_in_worker, mine) for worker, mine in zip(workers, orders, strict=False)
         ]
-        replies = driver.policy.infer_batch(
-            observations, [int(e.noise_seeds.integers(2**63)) for e in episodes]
-        )
-        chunks = [driver.adapter.actions(reply["actions"]) for reply in replies]
-    for episode, chunk in zip(episodes, chunks, strict=True):
-        episode.executor.accept(chunk)
+        results = own.advance(orders[-1])
+        for future in pending:
+            results |= future.result()
+    except BrokenProcessPool as error:
+        raise ActuoError(
+            "A simulator's process died, perhaps for lack of memory. Lower --batch-size or --processes."
+        ) from error
+    return results
