@@ -1,0 +1,76 @@
+"""What text and FAST share of the `tokenizers` library: byte-pair encoding, and its files."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+
+from actuo.errors import ActuoError
+
+TOKENISER_FILE = "tokenizer.json"
+MAX_FILE_BYTES = 128 << 20
+
+# Byte-level vocabularies write a printable byte as itself, and the others as the characters from 256 up.
+_PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
+_BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
+    chr(256 + place): byte for place, byte in enumerate(sorted(set(range(256)) - set(_PRINTABLE)))
+}
+
+
+def fit_bpe(
+    texts: Iterable[str], size: int, *, words: bool, min_frequency: int, control: tuple[str, ...] = ()
+) -> Tokenizer:
+    """Up to `size` tokens, with one for every byte. With `words`, no token spans two of them."""
+    tokeniser = Tokenizer(models.BPE())
+    tokeniser.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=words)
+    tokeniser.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=size,
+        min_frequency=min_frequency,
+        special_tokens=list(control),
+        initial_alphabet=sorted(_BYTE_OF),
+        show_progress=False,
+    )
+    tokeniser.train_from_iterator(texts, trainer)
+    return tokeniser
+
+
+def bytes_of(piece: str) -> bytes:
+    """What a token of a byte-level vocabulary stands for. Empty for a token of any other kind."""
+    return bytes(map(_BYTE_OF.__getitem__, piece)) if _BYTE_OF.keys() >= set(piece) else b""
+
+
+def read_tokeniser(path: Path) -> Tokenizer:
+    text = _read(path)
+    try:
+        tokeniser = Tokenizer.from_str(text)
+    except Exception as error:  # The library raises nothing narrower.
+        raise _damaged(path, error) from error
+    tokeniser.no_truncation()  # Too long a prompt is refused, never cut.
+    tokeniser.no_padding()
+    return tokeniser
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    try:
+        settings = json.loads(_read(path))
+    except (ValueError, RecursionError) as error:
+        raise _damaged(path, error) from error
+    if not isinstance(settings, dict):
+        raise _damaged(path, "it holds no JSON object")
+    return settings
+
+
+def _read(path: Path) -> str:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise ActuoError(f"{path} is over the limit of {MAX_FILE_BYTES >> 20} MiB.")
+        return path.read_text(encoding="utf-8-sig")
+    except (OSError, ValueError) as error:
+        raise _damaged(path, getattr(error, "strerror", error)) from error
+
+
+def _damaged(path: Path, reason: object) -> ActuoError:
+    return ActuoError(f"{path} is missing or damaged ({reason!s:.200}). Copy or download it again.")
