@@ -59,8 +59,7 @@ def test_inference_prepares_an_observation_exactly_as_training_does(camera_run, 
     [codec] = load_checkpoint(camera_run[0])[0].codecs
     table = Table(actuo.open_dataset(camera_run[1]).episodes, codec.embodiment)
     trained = Samples(table, codec).batch(np.array([12 + 5]), np.random.default_rng(0)).observation
-    for name, tensor in vars(codec.encode(codec.read(frame))).items():
-        assert torch.equal(tensor, getattr(trained, name)), name
+    torch.testing.assert_close(vars(codec.encode(codec.read(frame))), vars(trained), atol=0, rtol=0)
 
 
 @pytest.mark.parametrize(

@@ -5,12 +5,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from synthetic import run, write_zarr
+from synthetic import write_zarr
 
 import actuo
 from actuo import ActuoError
-from actuo.checkpoint import load_checkpoint, save_checkpoint
 from actuo.models.continuation import Committed
+from actuo.recipes import Choices, make_plan
+from actuo.training.sources import open_sources
+from actuo.training.trainer import Machine, train
 
 RAMP = np.linspace(0, 1, 16, dtype=np.float32)[:, None]
 START = {"state": np.zeros(1, np.float32)}
@@ -22,23 +24,12 @@ def forks(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("forks")
     episodes = [{"state": np.abs(RAMP), "action": sign * (0.2 + RAMP)} for sign in (1, -1)]
     data = write_zarr(folder / "data.zarr", episodes)
-    run(
-        "train",
-        request.param,
-        "--data",
-        data,
-        "--out",
-        folder / "trained",
-        "--steps",
-        400,
-        "--batch-size",
-        64,
-    )
-    manifest, model = load_checkpoint(folder / "trained")
-    (folder / "guided").mkdir()
-    save_checkpoint(
-        folder / "guided", replace(manifest, model=replace(manifest.model, max_committed=0)), model, 0
-    )
+    [source] = open_sources([str(data)])
+    plan = make_plan(request.param, [source], Choices(steps=400, batch_size=64))
+    for form, most in (("trained", 8), ("guided", 0)):
+        train(
+            replace(plan, model=replace(plan.model, max_committed=most)), [source], folder / form, Machine()
+        )
     return {form: actuo.load_policy(folder / form) for form in ("trained", "guided")}
 
 

@@ -5,11 +5,12 @@ from typing import Literal
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from actuo.batch import Batch, Shapes
 from actuo.errors import ActuoError
 from actuo.models.base import Model
-from actuo.models.continuation import Committed
+from actuo.models.continuation import Committed, show
 from actuo.nn.chunk_transformer import ChunkTransformer
 from actuo.nn.encoders import ObservationEncoder, VisionConfig
 from actuo.nn.mlp import ChunkMLP
@@ -93,7 +94,8 @@ class ChunkModel(Model):
     def __init__(self, config: ChunkConfig, shapes: Shapes) -> None:
         super().__init__(config, shapes)
         self.encoder = ObservationEncoder(config.vision, shapes)
-        self.network = _build_network(config.network, shapes, self.encoder.width)
+        shown = (self.max_committed or 0) * (shapes.action + 1)
+        self.network = _build_network(config.network, shapes, self.encoder.width + shown)
         self.labeller = None
         if shapes.labels:
             self.labeller = nn.Sequential(
@@ -102,12 +104,26 @@ class ChunkModel(Model):
                 nn.Linear(_LABELLER_WIDTH, shapes.labels),
             )
 
-    def predict(self, chunk: Tensor, levels: Tensor, context: Tensor, action_mask: Tensor) -> Tensor:
+    def predict(
+        self,
+        chunk: Tensor,
+        levels: Tensor,
+        context: Tensor,
+        action_mask: Tensor,
+        committed: Committed | None = None,
+    ) -> Tensor:
         """The network's float32 output [B, H, A] for a noisy chunk [B, H, A].
 
         `levels` run from 0 (clean) to 1 (noise): [B, H] gives each step its own, [B, 1] one for all.
         """
-        return self.network(chunk * action_mask[:, None], levels, context).float()
+        chunk, levels = show(committed, chunk, levels)
+        chunk = chunk * action_mask[:, None]
+        if most := self.max_committed:
+            # Beside the observation too: a small network is slow to learn which of a chunk's steps to trust.
+            steps = functional.pad(chunk[:, :most], (0, 1), value=1)
+            steps = steps * (0 if committed is None else committed.mask[:, :most, None])
+            context = torch.cat([context, steps.flatten(1)[:, None].expand(-1, context.shape[1], -1)], dim=2)
+        return self.network(chunk, levels, context).float()
 
     def targets(self, batch: Batch, draws: int = 1) -> Targets:
         context = self.encoder(batch.observation)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from actuo.batch import Batch, Observation, Shapes
 from actuo.models.chunk import ChunkModel, GenerativeConfig
-from actuo.models.continuation import Committed, guided_clean, show
+from actuo.models.continuation import Committed, guided_clean
 from actuo.nn import diffusion
 from actuo.nn.diffusion import ALPHA_BARS, STEPS, Spacing
 
@@ -48,7 +48,7 @@ class Diffusion(ChunkModel):
         committed: Committed | None = None,
     ) -> Tensor:
         """`steps` of the schedule are int64 [B, 1]. What it gives for committed steps means nothing."""
-        output = self.predict(*show(committed, noisy, steps / STEPS), context, action_mask)
+        output = self.predict(noisy, steps / STEPS, context, action_mask, committed)
         if not (self.config.predicts_clean or self.config.preconditioned):
             return output
         alpha_bar = self.alpha_bars[steps, None]

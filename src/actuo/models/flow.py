@@ -7,7 +7,7 @@ from torch import Tensor
 
 from actuo.batch import Batch, Observation
 from actuo.models.chunk import ChunkModel, GenerativeConfig
-from actuo.models.continuation import Committed, guided_clean, show
+from actuo.models.continuation import Committed, guided_clean
 
 
 def flow_levels(steps: int) -> list[float]:
@@ -41,8 +41,8 @@ class Flow(ChunkModel):
         noise = torch.randn_like(targets.actions)
         levels = torch.rand(len(noise), 1, device=noise.device)
         committed = Committed.draw(targets.actions, self.max_committed)
-        noisy, levels = show(committed, targets.actions.lerp(noise, levels[..., None]), levels)
-        output = self.predict(noisy, levels, targets.context, targets.action_mask)
+        noisy = targets.actions.lerp(noise, levels[..., None])
+        output = self.predict(noisy, levels, targets.context, targets.action_mask, committed)
         wanted = targets.actions if self.config.predicts_clean else noise - targets.actions
         return {"flow": targets.mean((output - wanted).square(), committed)} | targets.terms
 
@@ -52,7 +52,7 @@ class Flow(ChunkModel):
 
         def velocity(chunk: Tensor, step: int) -> Tensor:
             level = torch.full((len(chunk), 1), levels[step], device=chunk.device)
-            output = self.predict(*show(committed, chunk, level), context, observation.action_mask)
+            output = self.predict(chunk, level, context, observation.action_mask, committed)
             return (chunk - output) / levels[step] if self.config.predicts_clean else output
 
         return integrate(velocity, noise[:, 0] * self.config.temperature, len(levels), guide)
