@@ -31,7 +31,7 @@ class Adapter:
 
     def observation(self, sensed: Mapping[str, Any]) -> dict[str, Any]:
         """One frame in the robot's terms, to the policy's. Nothing that the policy did not declare passes."""
-        frame = {key: sensed[source] for key, source in self._cameras.items() if source in sensed}
+        frame = self.pictures(sensed)
         for part, source, convert in self._state:
             values = np.asarray(sensed[source.key], dtype=np.float32).reshape(1, -1)[:, source.columns]
             width = self.policy.widths.get(part.key) or max(
@@ -39,6 +39,9 @@ class Adapter:
             )
             frame.setdefault(part.key, np.zeros(width, np.float32))[part.columns] = convert(values)[0]
         return frame | ({"prompt": sensed["prompt"]} if "prompt" in sensed else {})
+
+    def pictures(self, sensed: Mapping[str, Any]) -> dict[str, Any]:
+        return {key: sensed[source] for key, source in self._cameras.items() if source in sensed}
 
     def actions(self, chunk: np.ndarray) -> np.ndarray:
         """[H, the policy's action size] to [H, the robot's]."""

@@ -4,7 +4,7 @@ import os
 import ssl
 import threading
 from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -68,8 +68,8 @@ class RemotePolicy(Policy):
                 raise
 
     def close(self) -> None:
-        self._open.close()
         self._connection = None
+        self._open.close()
 
     def _used(self, observation: Mapping[str, Any]) -> dict[str, Any]:
         """Blanks the values that the policy ignores. Their names travel, so it can spot a misspelling."""
@@ -78,9 +78,14 @@ class RemotePolicy(Policy):
         return {str(key): value if key in self._keys else None for key, value in observation.items()}
 
     def _exchange(self, request: bytes) -> bytes:
-        if self._connection:
-            with suppress(_Lost):  # The server may have restarted, or a balancer dropped one replica.
-                return self._ask(self._connection, request)
+        if connection := self._connection:
+            try:
+                return self._ask(connection, request)
+            except _Lost:  # The server may have restarted, or a balancer dropped one replica.
+                if self._connection is None:  # No: another thread closed it.
+                    raise
+                self.close()
+        return self._ask(self._connection, request)
             self.close()
         return self._ask(self._connect(), request)
 

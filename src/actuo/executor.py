@@ -7,7 +7,7 @@ come, and takes one action.
 
 import math
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -120,11 +120,16 @@ class Executor:
         """This step's frame, in the robot's terms."""
         self._history.add(self._adapter.observation(sensed))
 
-    def subtask_request(self) -> Request | None:
-        """A request without `subtask`, when it is time for the policy to name one."""
+    def subtask_request(self, closeup: Callable[[], Mapping[str, np.ndarray]] = dict) -> Request | None:
+        """A request without `subtask`, when it is time for the policy to name one.
+
+        `closeup` takes the pictures that are too costly for every step, such as one that shows labels.
+        """
         if not self._pace.subtask_every or self._subtask_request or self.step < self._subtask_due:
             return None
-        self._subtask_request = self._request({})
+        pictures = History(self._pace.history)
+        pictures.add(self._adapter.pictures(closeup()))
+        self._subtask_request = self._request(pictures.observation())
         return self._subtask_request
 
     def chunk_request(self) -> Request | None:

@@ -6,13 +6,15 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 from scipy.stats import binomtest
+from servers import serving
 from synthetic import ACTUO, random_episodes, run, write_zarr
 
 import actuo
+from actuo.embodiment import load_embodiment
 from actuo.envs import episode_seed, find_task
 from actuo.evaluation.closed_loop import evaluate_on_task
 from actuo.evaluation.intervals import wilson_interval
-from actuo.executor import History
+from actuo.interface import Policy
 
 
 @pytest.fixture(scope="module")
@@ -90,14 +92,62 @@ def test_a_policy_for_another_robot_is_refused_before_it_moves(told, refused):
     assert "either --env" in refused("eval", told / "deaf")
 
 
-def test_history_holds_consecutive_frames_though_the_robot_reuses_its_buffer():
-    history, buffer, seen = History(2), np.zeros(1), []
-    for step in range(3):
-        buffer[0] = step
-        history.add({"state": buffer, "prompt": f"step {step}"})
-        seen.append(history.observation()["state"].ravel().tolist())
-    assert seen == [[0, 0], [0, 1], [1, 2]]
-    assert history.observation()["prompt"] == "step 2"
+def test_late_replies_stop_the_robot_only_if_it_pauses_for_them(told):
+    policy = actuo.load_policy(told / "deaf")
+    results = {
+        chunking: evaluate_on_task(
+            policy, "detour", episodes=30, videos=0, latency_ms=250, chunking=chunking
+        ).summary
+        for chunking in ("realtime", "naive", "pause")
+    }
+    assert results["realtime"]["latency_steps"] == 3
+    assert results["realtime"]["held_share"] == results["naive"]["held_share"] == 0
+    assert results["pause"]["held_share"] > 0.2
+    assert results["realtime"]["success_rate"] >= 0.9
+
+
+def test_late_results_are_the_same_in_several_processes_and_over_a_socket(told):
+    def paths(policy, **options):
+        result = evaluate_on_task(policy, "detour", episodes=5, videos=0, latency_ms=200, **options)
+        return np.concatenate([rollout.path for rollout in result.rollouts])
+
+    policy = actuo.load_policy(told / "deaf")
+    expected = paths(policy, batch_size=3)
+    np.testing.assert_array_equal(paths(policy, batch_size=3, processes=2), expected)
+    with serving(policy) as address, actuo.load_policy(address) as remote:
+        np.testing.assert_allclose(paths(remote), expected, atol=1e-4)
+
+
+def test_the_experts_plans_come_late_too():
+    def summary(**options):
+        return evaluate_on_task(None, "detour", episodes=5, videos=0, latency_ms=200, **options).summary
+
+    assert (summary()["success_rate"], summary()["held_share"]) == (1, 0)
+    assert summary(chunking="pause")["held_share"] == pytest.approx(2 / 3, abs=0.02)
+
+
+def test_a_subtask_is_named_once_a_period_and_held_between():
+    class Announcer(Policy):
+        metadata = {"history": 1, "horizon": 4, "execute": 2, "subtasks": True}  # noqa: RUF012
+        embodiments = {"detour": load_embodiment("detour")}  # noqa: RUF012
+        named = 0
+
+        def infer(self, observation, **_):
+            self.named += "subtask" not in observation
+            return {"actions": np.tile([0.0, -0.5], (4, 1)), "subtask": f"number {self.named}"}
+
+    options = {"episodes": 1, "videos": 0, "latency_ms": 100, "subtask_period_s": 3}
+    [rollout] = evaluate_on_task(Announcer(), "detour", **options).rollouts
+    assert rollout.subtasks == [(0, "number 1"), (29, "number 2"), (59, "number 3")]
+    assert rollout.held == 0
+
+
+@pytest.mark.parametrize(
+    "options",
+    [("--latency-ms", -1), ("--latency-ms", "nan"), ("--subtask-period-s", 0), ("--processes", 0)],
+)
+def test_impossible_timing_is_refused(refused, options):
+    assert options[0] in refused("eval", "expert", "--env", "detour", *options)
 
 
 def test_pusht_is_gym_pusht_under_the_demonstrations_keys():

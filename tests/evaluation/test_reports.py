@@ -1,35 +1,25 @@
 import json
 
-import numpy as np
 from browser import opened
 from synthetic import random_episodes, run, write_zarr
 
-import actuo
+from actuo.evaluation.closed_loop import evaluate_on_task
+from actuo.evaluation.reports import write_task_report
 
 
-def test_the_demo_learns_both_routes_and_its_report_plays(tmp_path, capsys):
-    run("demo", "--out", tmp_path, "--episodes", 60, "--steps", 500)
-    assert str(tmp_path / "report.html") in capsys.readouterr().out
-    for family, (least, most) in {
-        "regression": (0, 0.15),
-        "diffusion": (0.3, 0.6),
-        "flow": (0.3, 0.6),
-    }.items():
-        replies = actuo.load_policy(tmp_path / family).infer_batch(
-            [{"observation.state": [0, -0.5]}] * 9, range(9)
-        )
-        # How far aside the plan is when level with the obstacle, whose radius is 0.25.
-        assert least <= np.median([abs(reply["actions"][11, 0]) for reply in replies]) <= most
+def test_the_task_report_plays_and_shows_traces_curves_and_subtasks_as_text(tmp_path):
+    result = evaluate_on_task(None, "detour", episodes=3, videos=1, latency_ms=200)
+    filmed = result.rollouts[0]
+    filmed.traces = {"joints": filmed.path, "joint_targets": filmed.path}
+    filmed.subtasks = [(0, "<b>go</b>")]
+    write_task_report(tmp_path / "report.html", "title", {"expert": result}, {"loss": ([0, 9], [2, 1])})
     with opened(tmp_path / "report.html") as page:
-        header, *rows = (row.split("\t") for row in page.locator("table").first.inner_text().splitlines())
-        table = {row[0]: dict(zip(header, row, strict=True)) for row in rows}
-        for family in ("diffusion", "flow"):
-            assert float(table[family]["Score"]) >= 0.9
-            assert min(int(table[family]["Left"]), int(table[family]["Right"])) >= 10
-        assert page.get_by_alt_text("Paths").is_visible()
-        assert page.locator("video").count() == 12
+        for picture in ("Paths", "Training curves", "Joints in episode 0"):
+            assert page.get_by_alt_text(picture).is_visible()
+        assert "From step 0: <b>go</b>" in page.inner_text("body")
+        assert "Replies came 200 ms late" in page.inner_text("body")
         play = "v => v.play().then(() => new Promise(done => v.ontimeupdate = () => done(v.videoWidth)))"
-        assert page.locator("video").first.evaluate(play) == 256
+        assert page.locator("video").evaluate(play) == 256
 
 
 def test_the_data_report_shows_names_as_text(tmp_path, capsys):

@@ -37,7 +37,7 @@ def evaluate_on_task(
     env: str,
     *,
     level: str | None = None,
-    options: Mapping[str, str] | None = None,
+    options: Mapping[str, Any] | None = None,
     episodes: int = 100,
     seed: int = 0,
     batch_size: int = 32,
@@ -73,12 +73,12 @@ def evaluate_on_task(
     summary |= _summarise(rollouts) | {"swapped_prompts": None}
     if policy and all(rollout.can_swap_prompt for rollout in rollouts):
         swapped = run("With swapped prompts", replace(trial, videos=0, swap_prompts=True))
-        summary["swapped_prompts"] = _summarise(swapped)
+        summary["swapped_prompts"] = _summarise(swapped) | _followed(swapped)
     return TaskResult(task, rollouts, summary)
 
 
 def _connect(
-    policy: Policy, env: str, level: str | None, options: Mapping[str, str]
+    policy: Policy, env: str, level: str | None, options: Mapping[str, Any]
 ) -> tuple[Task, Embodiment]:
     """Finds the one embodiment of the policy that fits the task."""
     fitting, faults = [], []
@@ -91,6 +91,7 @@ def _connect(
             faults.append(str(error))
     if not fitting:
         raise ActuoError(" ".join(dict.fromkeys(faults)))
+    fitting = [(task, robot) for task, robot in fitting if robot.name == task.embodiment.name] or fitting
     if len(fitting) > 1:
         names = ", ".join(embodiment.name for _, embodiment in fitting)
         raise ActuoError(f"Several of the policy's robots fit {env}. Pick one of {names} with --embodiment.")
@@ -118,4 +119,15 @@ def _summarise(rollouts: Sequence[Rollout]) -> dict[str, Any]:
         "limit_violations": sum(violations) if violations else None,
         "held_share": sum(rollout.held for rollout in rollouts) / sum(rollout.steps for rollout in rollouts),
         "scores": scores,
+    }
+
+
+def _followed(swapped: Sequence[Rollout]) -> dict[str, Any]:
+    """How often the policy did what the swapped prompt asked, where the task can tell."""
+    if any(rollout.other_success is None for rollout in swapped):
+        return {"followed_rate": None, "followed_interval": None}
+    count = sum(bool(rollout.other_success) for rollout in swapped)
+    return {
+        "followed_rate": count / len(swapped),
+        "followed_interval": list(wilson_interval(count, len(swapped))),
     }

@@ -17,6 +17,7 @@ from actuo.report import encode_video
 
 EXPERT_HORIZON = 16
 _NOISE_STREAM = 1
+_TRACED = ("joints", "joint_targets")
 
 Question = tuple[dict[str, Any], int]  # An observation, and the seed of its reply's noise.
 
@@ -32,9 +33,10 @@ class Rollout:
     limit_violations: int | None = None  # Where an arm moves.
     prompt: str | None = None
     can_swap_prompt: bool = False
+    other_success: bool | None = None  # Whether it did what the task's other prompt asks for.
     subtasks: list[tuple[int, str]] = field(default_factory=list)  # Each new one, with its first step.
     path: list[np.ndarray] = field(default_factory=list)  # The robot's positions, if the task gives them.
-    joints: list[np.ndarray] = field(default_factory=list)  # Of filmed episodes, if the task gives them.
+    traces: dict[str, list[np.ndarray]] = field(default_factory=dict)  # A filmed episode's, by `_TRACED` key.
     video: bytes | None = None  # mp4
 
 
@@ -72,10 +74,10 @@ class Episode:
         executor, ended = self._executor, False
         while not ended:
             self._deliver()
-            if request := executor.subtask_request():
-                yield from self._ask(request, self._closeup())
+            if request := executor.subtask_request(getattr(self._env.unwrapped, "closeup", dict)):
+                yield from self._ask(request)
             if request := executor.chunk_request():
-                yield from self._ask(request, {})
+                yield from self._ask(request)
             action = executor.next_action()
             ended = action is not None and self._step(action)
         self._rollout.held = executor.held
@@ -83,10 +85,10 @@ class Episode:
             self._rollout.video = encode_video(self._pictures, self._trial.task.embodiment.fps or 10)
         return self._rollout
 
-    def _ask(self, request: Request, extras: dict[str, Any]) -> Generator[Question, dict[str, Any], None]:
+    def _ask(self, request: Request) -> Generator[Question, dict[str, Any], None]:
         seed = int(self._noise_seeds.integers(2**63))
         if self._trial.embodiment:
-            reply = yield request.observation | extras, seed
+            reply = yield request.observation, seed
         else:
             reply = {"actions": self._expert_chunk(request, seed)}
         self._under_way.append((request, reply))
@@ -95,13 +97,6 @@ class Episode:
     def _deliver(self) -> None:
         while self._under_way and self._under_way[0][0].step + self._trial.delay <= self._executor.step:
             self._executor.accept(*self._under_way.pop(0))
-
-    def _closeup(self) -> dict[str, Any]:
-        """The pictures that a task draws only when asked, as far as the policy declares them."""
-        policy, scene = self._trial.embodiment, self._env.unwrapped
-        if policy is None or not hasattr(scene, "closeup"):
-            return {}
-        return {key: image for key, image in scene.closeup().items() if key in policy.observation_keys}
 
     def _expert_chunk(self, request: Request, seed: int) -> np.ndarray:
         """The next action alone if it comes at once. Else a plan, made from the scene as it is now."""
@@ -133,6 +128,8 @@ class Episode:
         rollout.outcome = info.get("outcome")
         if "limit_violations" in info:
             rollout.limit_violations = int(info["limit_violations"])
+        if "other_success" in info:
+            rollout.other_success = bool(rollout.other_success or info["other_success"])
         self._record(sensed, info)
         return terminated or truncated
 
@@ -141,8 +138,8 @@ class Episode:
         self._executor.observe(sensed | self._told)
         if task.draw_scene:
             self._rollout.path.append(info["position"])
-        if self._filmed and "joints" in info:
-            self._rollout.joints.append(np.array(info["joints"]))
+        for key in info.keys() & _TRACED if self._filmed else ():
+            self._rollout.traces.setdefault(key, []).append(np.array(info[key]))
         if self._filmed and self._env.render_mode == "rgb_array":
             try:
                 self._pictures.append(self._env.render())

@@ -1,7 +1,7 @@
 """The HTML reports of both kinds of evaluation."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,8 +10,12 @@ import numpy as np
 from actuo.report import BLUE, GREY, ORANGE, RED, data_uri, figure_uri, new_figure, write_page
 
 if TYPE_CHECKING:  # Either kind of evaluation works without the other's libraries.
+    from actuo.envs import Task
     from actuo.evaluation.closed_loop import TaskResult
+    from actuo.evaluation.episode import Rollout
     from actuo.evaluation.open_loop import DataResult, Replay
+
+Curves = Mapping[str, tuple[Sequence[float], Sequence[float]]]  # Steps and values, by name.
 
 LABELS = {
     "policy": "Policy",
@@ -22,14 +26,18 @@ LABELS = {
 _COLOURS = {"policy": BLUE, "swapped_prompt": RED, "mean_action": GREY, "repeated_action": ORANGE}
 
 
-def write_task_report(path: Path, title: str, results: Mapping[str, "TaskResult"]) -> None:
-    """`results` holds one or more policies' runs on the same starts, by name."""
+def write_task_report(
+    path: Path, title: str, results: Mapping[str, "TaskResult"], curves: Curves | None = None
+) -> None:
+    """`results` holds one or more policies' runs on the same starts, by name. `curves` are of training."""
     runs = [
         {
             "name": name,
             "summary": result.summary,
             "rollouts": result.rollouts,
             "videos": [(r, data_uri("video/mp4", r.video)) for r in result.rollouts if r.video],
+            "traces": [(r, _plot_joints(r, result.task)) for r in result.rollouts if "joints" in r.traces],
+            "options": getattr(result.task, "options", {}),
         }
         for name, result in results.items()
     ]
@@ -37,7 +45,14 @@ def write_task_report(path: Path, title: str, results: Mapping[str, "TaskResult"
     has_paths = all(result.task.draw_scene for result in results.values())
     plot_title, plot = ("Paths", _plot_paths(results)) if has_paths else ("Scores", _plot_scores(results))
     write_page(
-        path, "closed_loop.html", title=title, runs=runs, outcomes=outcomes, plot_title=plot_title, plot=plot
+        path,
+        "closed_loop.html",
+        title=title,
+        runs=runs,
+        outcomes=outcomes,
+        plot_title=plot_title,
+        plot=plot,
+        curves=_plot_curves(curves) if curves else None,
     )
 
 
@@ -80,6 +95,32 @@ def _plot_scores(results: Mapping[str, "TaskResult"]) -> str:
             colours = [BLUE if rollout.success else ORANGE for rollout in ranked]
             axes.scatter(range(1, len(ranked) + 1), [rollout.score for rollout in ranked], s=9, c=colours)
         axes.set(xlabel="Episodes, worst first (blue ones succeeded)", ylabel="Score")
+        return figure_uri(figure)
+
+
+def _plot_joints(rollout: "Rollout", task: "Task") -> str:
+    measured = np.array(rollout.traces["joints"])
+    seconds = np.arange(len(measured)) / (task.embodiment.fps or 1)
+    names = getattr(task, "joint_names", None) or [f"Joint {i}" for i in range(measured.shape[1])]
+    rows = math.ceil(len(names) / 4)
+    with new_figure(9, 1.3 * rows + 0.6) as figure:
+        for column, name in enumerate(names):
+            axes: Any = figure.add_subplot(rows, 4, column + 1, title=name)
+            if targets := rollout.traces.get("joint_targets"):
+                axes.plot(seconds, np.array(targets)[:, column], color=ORANGE, lw=2.2, label="Commanded")
+            axes.plot(seconds, measured[:, column], color=BLUE, lw=1, label="Measured")
+        figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=2)
+        figure.supxlabel("Seconds" if task.embodiment.fps else "Step", fontsize=9)
+        return figure_uri(figure)
+
+
+def _plot_curves(curves: Curves) -> str:
+    columns = min(len(curves), 3)
+    rows = math.ceil(len(curves) / columns)
+    with new_figure(3 * columns, 2.2 * rows) as figure:
+        for place, (name, (steps, values)) in enumerate(curves.items(), 1):
+            axes: Any = figure.add_subplot(rows, columns, place, title=name, xlabel="Step")
+            axes.plot(steps, values, color=BLUE, lw=1)
         return figure_uri(figure)
 
 

@@ -77,7 +77,7 @@ def roll_out(
         raise ActuoError("--episodes, --batch-size and --processes must be at least 1.")
     processes = min(processes, batch_size, episodes)
     homes: dict[int, int] = {}  # The process of each running episode; the last is this one.
-    replies: dict[int, dict[str, Any] | None] = {}
+    questions: dict[int, Question] = {}
     finished: list[Rollout] = []
     with ExitStack() as stack:
         own = stack.enter_context(closing(_Share(trial)))
@@ -87,20 +87,21 @@ def roll_out(
             for _ in range(processes - 1)
         ]
         while len(finished) < episodes:
+            orders: dict[int, Any] = {}
             while len(homes) < batch_size and (index := len(finished) + len(homes)) < episodes:
-                homes[index], replies[index] = min(range(processes), key=list(homes.values()).count), None
-            orders = [{i: replies[i] for i in homes if homes[i] == home} for home in range(processes)]
-            questions = {}
-            for index, result in sorted(_run_round(own, workers, orders).items()):
+                homes[index], orders[index] = min(range(processes), key=list(homes.values()).count), None
+            if policy and not orders:  # The batch is as full as it can be.
+                indices = sorted(homes)
+                observations, seeds = zip(*map(questions.pop, indices), strict=True)
+                orders = dict(zip(indices, policy.infer_batch(observations, seeds), strict=True))
+            shares = [{i: orders[i] for i in orders if homes[i] == home} for home in range(processes)]
+            for index, result in _run_round(own, workers, shares).items():
                 if isinstance(result, Rollout):
                     del homes[index]
                     finished.append(result)
                     advance(1)
                 else:
                     questions[index] = result
-            if policy and questions:
-                observations, seeds = zip(*questions.values(), strict=True)
-                replies = dict(zip(questions, policy.infer_batch(observations, seeds), strict=True))
     return sorted(finished, key=lambda rollout: rollout.index)
 
 
