@@ -55,9 +55,9 @@ class ImageTextFile:
         with reading(self.path), self.path.open("rb") as file:
             for number, line in enumerate(iter(partial(file.readline, MAX_LINE_BYTES + 1), b""), 1):
                 if example := self._parse(line, number):
-                    if not example.image.is_file():
+                    if not os.path.isfile(example.image):  # noqa: PTH113 (pathlib raises on a long name)
                         raise ActuoError(
-                            f"{self.path}, line {number}: there is no picture {example.image}. "
+                            f"{self.path}, line {number}: there is no picture {example.image!s:.300}. "
                             "Give its path from the folder that holds this file."
                         )
                     self._offsets.append(file.tell() - len(line))

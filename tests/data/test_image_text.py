@@ -1,0 +1,113 @@
+import json
+
+import numpy as np
+import pytest
+from PIL import ExifTags, Image
+
+from actuo import ActuoError
+from actuo.data.image_text import Box, Example, ImageTextFile, unfit_boxes, write_image_text
+
+GOOD = {"image": "pictures/a.png", "prompt": "What is it?", "answer": "Thé vert"}
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """Holds a wide picture, with a white patch from (0.5, 0.25) to (0.75, 0.75)."""
+    pixels = np.zeros((40, 80, 3), dtype=np.uint8)
+    pixels[10:30, 40:60] = 255
+    (tmp_path / "pictures").mkdir()
+    Image.fromarray(pixels).save(tmp_path / "pictures" / "a.png")
+    return tmp_path
+
+
+def opened(folder, content):
+    (folder / "examples.jsonl").write_bytes(content if isinstance(content, bytes) else content.encode())
+    return ImageTextFile(folder / "examples.jsonl")
+
+
+def boxed(edges):
+    return json.dumps(GOOD | {"boxes": [{"label": "tea", "box": edges}]})
+
+
+def test_what_is_written_reads_back_in_any_order_after_the_folder_moves(folder, tmp_path_factory):
+    def examples_in(place):
+        picture, box = place / "pictures" / "a.png", Box("茶", 0.5, 0.25, 0.75, 0.75)
+        return [Example(picture, f"Line\u2028{n}?", "x" * (n % 3), (box,) * (n % 3 != 1)) for n in range(50)]
+
+    assert write_image_text(folder / "examples.jsonl", examples_in(folder)) == 50
+    moved = folder.rename(tmp_path_factory.mktemp("elsewhere") / "moved")
+    file = ImageTextFile(moved / "examples.jsonl")
+    assert [file[index] for index in reversed(range(len(file)))] == examples_in(moved)[::-1]
+
+
+def test_a_file_from_windows_with_extra_entries_reads_as_a_clean_one(folder):
+    [clean] = opened(folder, json.dumps(GOOD))
+    line = json.dumps(GOOD | {"image": "pictures\\a.png", "id": 7, "boxes": None}, ensure_ascii=False)
+    file = opened(folder, f"\ufeff{line}\r\n\r\n  {line}\r\n")
+    assert list(file) == [clean, clean]
+    assert file.where(1).endswith("line 3")
+    assert opened(folder, json.dumps(GOOD | {"answer": 0}))[0].answer == "0"
+
+
+def test_boxes_follow_the_picture_onto_the_models_square_and_back(folder):
+    file = opened(folder, boxed([0.5, 0.25, 0.75, 0.75]))
+    picture, example = file.load(0, 160)
+    rows, columns = np.nonzero(picture[..., 0] > 127)
+    seen = np.array([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]) / 160
+    assert example.boxes[0][1:] == pytest.approx(seen)
+    assert unfit_boxes(example.boxes, 40, 80) == file[0].boxes
+
+
+def test_a_photograph_is_turned_as_a_viewer_turns_it(folder):
+    upright, exif = Image.open(folder / "pictures" / "a.png"), Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    upright.rotate(90, expand=True).save(folder / "b.jpg", exif=exif, quality=95)
+    file = opened(folder, json.dumps(GOOD) + "\n" + json.dumps(GOOD | {"image": "b.jpg"}))
+    assert np.abs(file.load(0, 80)[0].astype(int) - file.load(1, 80)[0]).max() < 30
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ('{"image": "pictures/a.png",', "not valid JSON"),
+        ("[" * 20_000, "not valid JSON"),
+        ("[1]", "one JSON object"),
+        (json.dumps(GOOD, ensure_ascii=False).encode("cp1252"), "not UTF-8"),
+        (json.dumps(GOOD | {"answer": "x" * 70_000}), "over the limit"),
+        (json.dumps(GOOD | {"image": "b.png"}), "there is no picture"),
+        (json.dumps(GOOD | {"image": "a" * 5000}), "there is no picture"),
+        (json.dumps(GOOD | {"prompt": " "}), "'prompt'"),
+        (json.dumps(GOOD | {"answer": ""}), "an 'answer', 'boxes' or both"),
+        (json.dumps(GOOD | {"answer": ["a", "b"]}), "text in quotes"),
+        (json.dumps(GOOD | {"bboxes": []}), "'bboxes' but no 'boxes'"),
+        (json.dumps(GOOD)[:-1] + ', "answer": "b"}', "'answer' twice"),
+        (boxed([40, 10, 60, 30]), "Divide pixels"),
+        (boxed([0.5, 0.25, 0.25, 0.5]), "inside out"),
+        (boxed([0, 0, 1, float("nan")]), "fractions"),
+        (boxed([0, 0, 1]), "write each box as"),
+    ],
+    ids=lambda value: value[:24],
+)
+def test_a_fault_is_named_with_its_line(folder, line, message):
+    content = json.dumps(GOOD).encode() + b"\n\n" + (line if isinstance(line, bytes) else line.encode())
+    with pytest.raises(ActuoError, match=f"line 3: .*{message}"):
+        opened(folder, content)
+
+
+def test_an_empty_file_a_damaged_picture_and_an_edit_in_use_are_refused(folder):
+    with pytest.raises(ActuoError, match="no examples"):
+        opened(folder, "\n")
+    file = opened(folder, json.dumps(GOOD))
+    (folder / "pictures" / "a.png").write_bytes(b"\x89PNG")
+    with pytest.raises(ActuoError, match=r"a\.png \(.*line 1\) is damaged"):
+        file.load(0, 32)
+    opened(folder, "\n" + json.dumps(GOOD))
+    with pytest.raises(ActuoError, match="changed"):
+        file[0]
+
+
+def test_a_write_that_fails_leaves_the_old_file(folder):
+    file = opened(folder, json.dumps(GOOD))
+    with pytest.raises(ActuoError, match="'answer'"):
+        write_image_text(file.path, [file[0], Example(file[0].image, "Nothing?")])
+    assert len(ImageTextFile(file.path)) == 1
