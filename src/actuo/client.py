@@ -85,8 +85,6 @@ class RemotePolicy(Policy):
                 if self._connection is None:  # No: another thread closed it.
                     raise
                 self.close()
-        return self._ask(self._connection, request)
-            self.close()
         return self._ask(self._connect(), request)
 
     def _ask(self, connection: ClientConnection, request: bytes) -> bytes:
