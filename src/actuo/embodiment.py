@@ -151,6 +151,8 @@ class Embodiment:
     history: int = 1  # Frames that a compact policy sees: 2 where one frame hides how things move.
     view: View | None = None
     labels: tuple[Part, ...] = ()  # Known only in training: never inputs, but the model learns to tell them.
+    # How a simulated task was set up for the demonstrations, such as its level. Evaluation defaults to it.
+    settings: dict[str, str] = field(default_factory=dict, compare=False)
     widths: dict[str, int] = field(default_factory=dict)  # Each key's whole width, filled in from the data.
 
     def __post_init__(self) -> None:

@@ -11,7 +11,7 @@ import torch
 from actuo.batch import Observation
 from actuo.checkpoint import Manifest
 from actuo.codec import Codec
-from actuo.codec.reading import Readings
+from actuo.codec.reading import Readings, read_array
 from actuo.codec.running import Running, read_running
 from actuo.embodiment import Embodiment
 from actuo.engine import Engine
@@ -153,7 +153,7 @@ class LocalPolicy(Policy):
         generator = np.random.default_rng(0 if seed is None and start is not None else seed)
         noise = generator.standard_normal((self._engine.model.noise_draws, *shape), dtype=np.float32)
         if start is not None:
-            start = np.asarray(start)
+            start = read_array({"noise": start}, "noise")
             if start.shape != shape or start.dtype.kind not in "iuf" or not np.isfinite(start).all():
                 raise ActuoError(f"The noise must be finite numbers of shape {shape}, not {start.shape}.")
             noise[0] = start

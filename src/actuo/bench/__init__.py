@@ -23,6 +23,9 @@ CASES = {
     "recording": "actuo.bench.recording:recording",
     "scaling": "actuo.bench.scaling:scaling",
     "inference": "actuo.bench.inference:inference",
+    "overhead": "actuo.bench.serving:overhead",
+    "fleet": "actuo.bench.serving:fleet",
+    "soak": "actuo.bench.serving_soak:soak",
     "startup": "actuo.bench.startup:startup",
 }
 

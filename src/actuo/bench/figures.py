@@ -16,6 +16,7 @@ class Figure:
     min_ratio: float | None = None  # A target for Actuo's value over LeRobot's,
     limit: float | None = None  # or the most that Actuo's value may be.
     note: str = ""
+    floor: float | None = None  # Or the least.
 
     @property
     def ratio(self) -> float | None:
@@ -26,6 +27,8 @@ class Figure:
         """None where there is no target, or no peer to hold it against."""
         if self.limit is not None:
             return self.actuo <= self.limit
+        if self.floor is not None:
+            return self.actuo >= self.floor
         return None if self.min_ratio is None or self.ratio is None else self.ratio >= self.min_ratio
 
     def plain(self) -> dict[str, Any]:
@@ -35,7 +38,8 @@ class Figure:
         """The cells under `HEADER`."""
         target = ""
         if self.met is not None:
-            bound = f"≥ {self.min_ratio:g}×" if self.limit is None else f"≤ {self.limit:g}"
+            forms = {"≤ {:g}": self.limit, "≥ {:g}": self.floor, "≥ {:g}×": self.min_ratio}
+            bound = next(form.format(value) for form, value in forms.items() if value is not None)
             target = f"{bound}: {'met' if self.met else 'MISSED'}"
         numbers = map(_rounded, (self.actuo, self.lerobot, self.ratio))
         return self.case, self.subject, self.measure, *numbers, target, self.note

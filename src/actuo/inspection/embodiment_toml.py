@@ -9,7 +9,11 @@ from actuo.embodiment import Camera, Embodiment, Part
 def embodiment_toml(embodiment: Embodiment) -> str:
     """`widths` is left out, as the data fills it in."""
     tables = ("cameras", "state", "action", "labels")
-    blocks = [_entries(embodiment, {*tables, "view", "widths"})]
+    blocks = [_entries(embodiment, {*tables, "view", "settings", "widths"})]
+    if embodiment.settings:
+        blocks.append(
+            "[settings]\n" + "".join(f"{_value(k)} = {_value(v)}\n" for k, v in embodiment.settings.items())
+        )
     if embodiment.view:
         blocks.append(f"[view]\n{_entries(embodiment.view, set())}")
     for table in tables:

@@ -3,6 +3,12 @@
 from actuo.models.base import Model
 from actuo.models.diffusion import Diffusion
 from actuo.models.flow import Flow
+from actuo.models.pi05 import Pi05
 from actuo.models.regression import Regression
 
-FAMILIES: dict[str, type[Model]] = {"regression": Regression, "diffusion": Diffusion, "flow": Flow}
+FAMILIES: dict[str, type[Model]] = {
+    "regression": Regression,
+    "diffusion": Diffusion,
+    "flow": Flow,
+    "pi05": Pi05,
+}

@@ -35,6 +35,13 @@ class Model(nn.Module, ABC):
         most = getattr(self.config, "max_committed", None)
         return None if most is None else min(most, self.shapes.horizon // 2)
 
+    def precompute(self) -> None:
+        """Called once the weights are final, to work out whatever sampling needs of them alone."""
+
+    def trim(self, observation: Observation) -> Observation:
+        """Called on the host before `sample`, to drop what would only be masked."""
+        return observation
+
     def continuation(self, observation: Observation) -> tuple[Committed | None, Observation | None]:
         """The steps to show the network if it was trained on such, or else the observation to guide by."""
         if self.max_committed:

@@ -1,0 +1,1 @@
+"""The operations that large networks spend their time in: `plain` in torch, and `fused` in Triton."""
