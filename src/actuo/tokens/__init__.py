@@ -3,6 +3,17 @@
 from actuo.tokens.bins import BINS, from_bins, state_text, to_bins
 from actuo.tokens.fast import Fast
 from actuo.tokens.grammar import Grammar
+from actuo.tokens.siglip import SiglipTokeniser
 from actuo.tokens.vocabulary import PICTURE, Vocabulary
 
-__all__ = ["BINS", "PICTURE", "Fast", "Grammar", "Vocabulary", "from_bins", "state_text", "to_bins"]
+__all__ = [
+    "BINS",
+    "PICTURE",
+    "Fast",
+    "Grammar",
+    "SiglipTokeniser",
+    "Vocabulary",
+    "from_bins",
+    "state_text",
+    "to_bins",
+]

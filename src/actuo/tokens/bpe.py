@@ -42,6 +42,13 @@ def bytes_of(piece: str) -> bytes:
     return bytes(map(_BYTE_OF.__getitem__, piece)) if _BYTE_OF.keys() >= set(piece) else b""
 
 
+def token_named(tokeniser: Tokenizer, name: str) -> int:
+    token = tokeniser.token_to_id(name)
+    if token is None:
+        raise ActuoError(f"The {TOKENISER_FILE} has no token {name}. It belongs to another model.")
+    return token
+
+
 def read_tokeniser(path: Path) -> Tokenizer:
     text = _read(path)
     try:

@@ -14,7 +14,7 @@ class TextCoder:
     def __init__(self, tokeniser: Tokenizer, reserved: Iterable[int]) -> None:
         tokeniser.encode_special_tokens = True  # Someone who types "<eos>" means five characters.
         self._tokeniser = tokeniser
-        self.reserved = frozenset(reserved) | control_tokens(tokeniser)
+        self.reserved = frozenset(reserved)
         # Training meets the same few tasks and subtasks in every batch.
         self._cached = lru_cache(maxsize=4096)(self._encode)
 

@@ -15,7 +15,7 @@ from actuo.errors import ActuoError
 from actuo.files import write_text
 from actuo.schema import from_plain, to_plain
 from actuo.tokens.bins import BINS, from_bins, to_bins
-from actuo.tokens.bpe import TOKENISER_FILE, fit_bpe, read_settings, read_tokeniser
+from actuo.tokens.bpe import TOKENISER_FILE, fit_bpe, read_settings, read_tokeniser, token_named
 from actuo.tokens.fast import Fast
 from actuo.tokens.styles import FITTED_CONTROL, STYLES, fold
 from actuo.tokens.text import TextCoder, control_tokens
@@ -52,7 +52,7 @@ class Vocabulary:
         self.location_ids = np.array(settings.location_ids, dtype=np.int64)
         self._places = {token: place for place, token in enumerate(settings.location_ids)}
         reserved = settings.action_ids + settings.location_ids
-        self._text = TextCoder(tokeniser, reserved)
+        self._text = TextCoder(tokeniser, {*reserved, *control_tokens(tokeniser)})
         self.pad, self.end = self._tokens((self.style.pad, self.style.end))
         # The rows that a new embedding needs. A pretrained one keeps its own number.
         self.size = max(tokeniser.get_vocab_size(), max(reserved, default=0) + 1)
@@ -81,7 +81,7 @@ class Vocabulary:
         tokeniser = read_tokeniser(folder / TOKENISER_FILE)
         control, count = control_tokens(tokeniser), STYLES[kind].locations
         if kind == "paligemma":
-            first = _token(tokeniser, "<loc0000>")
+            first = token_named(tokeniser, "<loc0000>")
             # openpi's FAST ids count down from the last location token. So some have both meanings, which
             # their place in the sequence tells apart.
             top = first + count if isinstance(actions, Fast) else first
@@ -117,7 +117,7 @@ class Vocabulary:
 
     def control(self, name: str) -> int:
         """The id of a control token, such as "<bos>"."""
-        return _token(self._tokeniser, name)
+        return token_named(self._tokeniser, name)
 
     def text_mask(self, rows: int, boxes: bool = True) -> np.ndarray:
         """bool [rows]: what an answer may consist of, in a model with that many logits."""
@@ -183,10 +183,3 @@ def _assemble(
     if kind != "fitted" and count and (len(action_ids) < count or action_ids[-1] < 512):
         raise ActuoError(f"This vocabulary is too small to spare {count} tokens for actions. Use fewer.")
     return Vocabulary(tokeniser, _Settings(kind, action_ids, locations, fast is not None), fast)
-
-
-def _token(tokeniser: Tokenizer, name: str) -> int:
-    token = tokeniser.token_to_id(name)
-    if token is None:
-        raise ActuoError(f"The {TOKENISER_FILE} has no token {name}. It belongs to another model.")
-    return token
