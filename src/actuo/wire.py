@@ -1,8 +1,9 @@
 """openpi's message format: msgpack, with NumPy values as tagged maps. Only numbers and text can travel."""
 
 import math
+import os
 import re
-from typing import Any
+from typing import Any, TypeVar
 
 import msgpack
 import numpy as np
@@ -10,17 +11,34 @@ import numpy as np
 from actuo.errors import ActuoError
 
 MAX_MESSAGE_BYTES = 64 << 20
+MAX_DEPTH = 32  # Maps and lists within one another.
+# A value takes as little as a byte to send and far more to hold. An array counts as a few, whatever its size.
+MAX_VALUES, MAX_LIST_LENGTH, MAX_MAP_LENGTH = 1 << 20, 1 << 14, 1 << 10
 API_KEY_VARIABLE = "ACTUO_API_KEY"
+CA_FILE_VARIABLE = "ACTUO_CA_FILE"
 # The arguments of `infer` travel in the observation, under keys that no dataset uses.
 SEED_KEY = "actuo/seed"
 NOISE_KEY = "actuo/noise"
 
+_Container = TypeVar("_Container", list[Any], dict[Any, Any])
 _KINDS = "biufUS"
+_DTYPE = re.compile(rf"[<>|=]?[{_KINDS}]\d+")
+_TOO_DEEP = f"The message is not valid msgpack here: maps and lists may nest at most {MAX_DEPTH} deep."
+
+# glibc gives large blocks back to the system until it has seen a larger one freed. Without this one, which is
+# never touched, each copy of each message faults its pages in afresh, and that takes longer than sending it.
+bytes(16 << 20)
 
 
 def authorization(api_key: str) -> str:
     """The value of the `Authorization` header."""
-    return f"Api-Key {api_key}"
+    return f"Api-Key {api_key.strip()}"
+
+
+def key_headers() -> dict[str, str]:
+    """What a client sends for the key in its environment, if there is one."""
+    api_key = os.environ.get(API_KEY_VARIABLE)
+    return {"Authorization": authorization(api_key)} if api_key else {}
 
 
 def pack(message: Any) -> bytes:
@@ -30,14 +48,51 @@ def pack(message: Any) -> bytes:
         raise ActuoError(f"Cannot send this message: {error}") from error
 
 
-def unpack(data: bytes) -> dict[str, Any]:
+def unpack(data: bytes, *, writable: bool = True) -> dict[str, Any]:
+    """Arrays that need not be `writable` save a copy."""
+    values = 0
+
+    def counted(container: _Container) -> _Container:
+        nonlocal values
+        values += len(container)
+        if values > MAX_VALUES:
+            raise ActuoError(f"The message has over {MAX_VALUES:,} values. Send NumPy arrays, not lists.")
+        return container
+
     try:
-        message = msgpack.unpackb(data, object_hook=_unpack_numpy)
+        message = msgpack.unpackb(
+            data,
+            object_hook=lambda entries: _unpack_numpy(counted(entries), writable),
+            list_hook=counted,
+            ext_hook=_refuse_extension,
+            max_array_len=MAX_LIST_LENGTH,
+            max_map_len=MAX_MAP_LENGTH,
+            max_ext_len=0,  # Timestamps do not pass through the hook.
+        )
+    except msgpack.StackError as error:
+        raise ActuoError(_TOO_DEEP) from error
     except (TypeError, ValueError, KeyError, OverflowError) as error:
-        raise ActuoError(f"The message is not valid msgpack with NumPy arrays: {error!r}") from error
+        # Not its repr, which may hold the whole message.
+        cause = f"{type(error).__name__} {error}".strip()
+        raise ActuoError(f"The message is not valid msgpack with NumPy arrays: {cause}") from error
     if not isinstance(message, dict):
         raise ActuoError(f"The message must be a map of names to values, not {type(message).__name__}.")
+    _check_depth(message)
     return message
+
+
+def _check_depth(message: dict[str, Any]) -> None:
+    level: list[Any] = [message]
+    for _ in range(MAX_DEPTH):
+        contents = (outer.values() if isinstance(outer, dict) else outer for outer in level)
+        level = [item for items in contents for item in items if type(item) in (dict, list)]
+        if not level:
+            return
+    raise ActuoError(_TOO_DEEP)
+
+
+def _refuse_extension(code: int, _data: bytes) -> None:
+    raise ActuoError(f"The message has msgpack's extension type {code}. Send numbers, text and arrays.")
 
 
 def _pack_numpy(value: Any) -> dict[bytes, Any]:
@@ -46,13 +101,14 @@ def _pack_numpy(value: Any) -> dict[bytes, Any]:
         raise TypeError(f"{type(value).__name__} of dtype {array.dtype} is neither numbers nor text")
     if isinstance(value, np.generic):
         return {b"__npgeneric__": True, b"data": value.item(), b"dtype": value.dtype.str}
-    return {b"__ndarray__": True, b"data": array.tobytes(), b"dtype": array.dtype.str, b"shape": array.shape}
+    data = array.ravel().view(np.uint8).data  # In C order, and no copy if it already is.
+    return {b"__ndarray__": True, b"data": data, b"dtype": array.dtype.str, b"shape": array.shape}
 
 
-def _unpack_numpy(entries: dict[Any, Any]) -> Any:
+def _unpack_numpy(entries: dict[Any, Any], writable: bool) -> Any:
     if b"__ndarray__" not in entries and b"__npgeneric__" not in entries:
         return entries
-    if not re.fullmatch(rf"[<>|=]?[{_KINDS}]\d+", entries[b"dtype"]):
+    if not _DTYPE.fullmatch(entries[b"dtype"]):
         raise ActuoError(f"Arrays of dtype {entries[b'dtype'][:20]!r} are refused: send numbers or text.")
     dtype, data = np.dtype(entries[b"dtype"]), entries[b"data"]
     if b"__npgeneric__" in entries:
@@ -64,4 +120,5 @@ def _unpack_numpy(entries: dict[Any, Any]) -> Any:
         raise ActuoError("An array's shape must be at most 32 whole numbers, none negative.")
     if len(data) != math.prod(shape) * dtype.itemsize:
         raise ActuoError(f"An array of {dtype} with shape {shape} came with {len(data)} bytes.")
-    return np.frombuffer(data, dtype).reshape(shape).copy()  # The copy can be written to.
+    array = np.ndarray(shape, dtype, data)
+    return array.copy() if writable else array

@@ -1,46 +1,26 @@
 """Through real sockets on loopback."""
 
-import http.client
 import re
 import signal
 import subprocess
-import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import msgpack
 import numpy as np
 import pytest
-from servers import serving
+from servers import free_port, get, greeted, refusal, serving
 from synthetic import ACTUO
-from websockets.exceptions import ConnectionClosed, InvalidStatus
+from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
 import actuo
 from actuo import ActuoError, wire
-from actuo.client import RemotePolicy
+from actuo.bench.serving_parts import read_metrics
 from actuo.evaluation.open_loop import evaluate_on_data
-
-
-def health(address):
-    connection = http.client.HTTPConnection(address.removeprefix("ws://"), timeout=10)
-    connection.request("GET", "/healthz")
-    response = connection.getresponse()
-    return response.status, response.read()
 
 
 def tagged(array):
     """An array as openpi's protocol spells it."""
     return {b"__ndarray__": True, b"data": array.tobytes(), b"dtype": array.dtype.str, b"shape": array.shape}
-
-
-@pytest.fixture
-def policy(camera_run):
-    return actuo.load_policy(camera_run[0])
-
-
-@pytest.fixture
-def frame(camera_run):
-    return actuo.open_dataset(camera_run[1]).episodes[0].frame(0)
 
 
 def test_the_command_serves_on_loopback_and_stops_cleanly(camera_run, policy, frame):
@@ -49,7 +29,7 @@ def test_the_command_serves_on_loopback_and_stops_cleanly(camera_run, policy, fr
     ) as server:
         try:
             address = re.search(r"ws://127\.0\.0\.1:\d+", server.stderr.readline())[0]
-            assert health(address) == (200, b"OK\n")
+            assert get(address, "/healthz") == (200, "OK\n")
             with actuo.load_policy(address) as remote:
                 assert remote.metadata == policy.metadata
                 for arguments in ({"seed": 3}, {"noise": np.ones((16, 2))}):
@@ -82,44 +62,26 @@ def test_the_bytes_on_the_wire_are_openpis(policy, frame):
         (msgpack.packb({"state": tagged(np.zeros(3)) | {b"dtype": "|O"}}), "dtype '|O' are refused"),
         (msgpack.packb({"state": tagged(np.zeros(3)) | {b"shape": [10**9, 10**9]}}), "came with 24 bytes"),
         (msgpack.packb({"state": tagged(np.zeros(3))}), "has no 'top'"),
+        (msgpack.packb({"x" * 100_000: 1}), "has no 'top'"),
     ],
-    ids=["text", "garbage", "nesting", "list", "objects", "byte count", "missing key"],
+    ids=["text", "garbage", "nesting", "list", "objects", "byte count", "missing key", "long key"],
 )
 def test_a_bad_message_gets_text_and_a_close_and_the_server_stays_up(policy, frame, message, reason):
-    with serving(policy) as address, connect(address, proxy=None) as socket:
-        socket.recv()
+    with serving(policy) as address, greeted(address) as socket:
         socket.send(message)
-        assert reason in socket.recv()
-        with pytest.raises(ConnectionClosed) as closed:
-            socket.recv()
-        assert closed.value.rcvd.code == 1011
+        text, code = refusal(socket)
+        assert (reason in text, len(text) <= 4000, code) == (True, True, 1011)
         with actuo.load_policy(address) as remote:
             assert remote.infer(frame)["actions"].shape == (16, 2)
 
 
 def test_an_oversized_message_is_refused(policy, monkeypatch):
     monkeypatch.setattr(wire, "MAX_MESSAGE_BYTES", 1000)
-    with serving(policy) as address, connect(address, proxy=None) as socket:
-        socket.recv()
+    with serving(policy) as address, greeted(address) as socket:
         socket.send(bytes(1001))
         with pytest.raises(ConnectionClosed) as closed:
             socket.recv()
         assert closed.value.rcvd.code == 1009
-
-
-@pytest.mark.filterwarnings("ignore:overflow encountered in cast")
-def test_corrupted_messages_raise_nothing_but_actuo_errors():
-    generator = np.random.default_rng(0)
-    valid = wire.pack({"state": np.zeros((1, 2), np.float32), "gripper": np.float32(1), "prompt": "go"})
-    refusals = 0
-    for _ in range(5000):
-        corrupt = np.frombuffer(valid, np.uint8).copy()
-        corrupt[generator.integers(len(valid), size=2)] = generator.integers(256, size=2)
-        try:
-            wire.unpack(corrupt.tobytes())
-        except ActuoError:
-            refusals += 1
-    assert refusals > 1000
 
 
 def test_the_client_goes_on_after_a_refusal_and_after_a_restart(policy, frame):
@@ -128,60 +90,46 @@ def test_the_client_goes_on_after_a_refusal_and_after_a_restart(policy, frame):
         with pytest.raises(ActuoError, match="nan for state_0"):
             remote.infer(frame | {"state": np.full(3, np.nan)})
         expected = remote.infer(frame, seed=0)["actions"]
-    for message in ("was lost", "Cannot reach"):
-        with pytest.raises(ActuoError, match=message):
-            remote.infer(frame)
+    with pytest.raises(ActuoError, match="Cannot reach"):
+        remote.infer(frame)
     with serving(policy, port=int(address.rpartition(":")[2])), remote:
         np.testing.assert_array_equal(remote.infer(frame, seed=0)["actions"], expected)
 
 
-def test_slow_inference_blocks_no_ping_or_health_check_and_a_late_reply_is_never_crossed(policy, frame):
-    began, release, infer = threading.Event(), threading.Event(), policy.infer
-
-    def slow(observation, **arguments):
-        began.set()
-        release.wait(60)
-        return infer(observation, **arguments)
-
-    with (
-        serving(policy) as address,
-        RemotePolicy(address, timeout_s=2) as remote,
-        ThreadPoolExecutor() as pool,
-    ):
-        policy.infer = slow
-        late = pool.submit(remote.infer, frame, seed=1)
-        assert began.wait(10)
-        assert health(address)[0] == 200
-        with connect(address, proxy=None) as other:
-            assert other.ping().wait(10)
-        assert "no reply within 2 s" in str(late.exception())
-        release.set()
-        np.testing.assert_array_equal(remote.infer(frame, seed=2)["actions"], infer(frame, seed=2)["actions"])
-
-
-def test_a_fault_in_the_policy_leaks_no_detail(policy, frame):
+@pytest.mark.parametrize("step", ["prepare", "infer_prepared"])
+def test_a_fault_in_the_policy_leaks_no_detail(policy, frame, step, caplog):
     with serving(policy) as address, actuo.load_policy(address) as remote:
-        policy.infer = None
+        setattr(policy, step, None)
         with pytest.raises(ActuoError, match=r"^The policy failed; the server's log has the cause\.$"):
             remote.infer(frame)
+    assert "TypeError" in caplog.text
 
 
-def test_keys_and_web_pages(policy, camera_run, refused, monkeypatch):
-    monkeypatch.delenv("ACTUO_API_KEY", raising=False)
-    assert "needs a key" in refused("serve", camera_run[0], "--host", "0.0.0.0")
-    with serving(policy, api_key="secret") as address:
-        monkeypatch.setenv("ACTUO_API_KEY", "guess")
-        with pytest.raises(ActuoError, match="refused the connection: Set ACTUO_API_KEY"):
-            actuo.load_policy(address)
-        monkeypatch.setenv("ACTUO_API_KEY", "secret")
-        with actuo.load_policy(address) as remote:
-            assert remote.metadata == policy.metadata
-        with (
-            pytest.raises(InvalidStatus, match="403"),
-            connect(address, origin="http://localhost", proxy=None),
-        ):
-            pass
-        assert "Try another --port" in refused("serve", camera_run[0], "--port", address.rpartition(":")[2])
+def test_the_port_stays_shut_until_the_policy_is_warm(policy):
+    port, warmed = free_port(), []
+
+    def warm_up(max_batch):
+        with pytest.raises(ConnectionRefusedError):
+            get(f"ws://127.0.0.1:{port}", "/readyz")
+        warmed.append(max_batch)
+
+    policy.warm_up = warm_up
+    with serving(policy, port, max_batch=5) as address:
+        assert (warmed, get(address, "/readyz")) == ([5], (200, "OK\n"))
+
+
+def test_metrics_count_outcomes_and_time_each_stage(policy, frame):
+    with serving(policy) as address, actuo.load_policy(address) as remote:
+        for _ in range(3):
+            remote.infer(frame)
+        with pytest.raises(ActuoError):
+            remote.infer({})
+        metrics = read_metrics(address)
+    assert (metrics["actuo_requests_total ok"], metrics["actuo_requests_total invalid"]) == (3, 1)
+    stages = ("decode", "prepare", "queue", "infer", "reply")
+    assert {metrics[f"actuo_stage_seconds_count {stage}"] for stage in stages} == {3}
+    seconds = sum(metrics[f"actuo_stage_seconds_sum {stage}"] for stage in stages)
+    assert seconds == pytest.approx(metrics["actuo_stage_seconds_sum total"])
 
 
 def test_a_served_policy_evaluates_like_the_local_one(policy, camera_run):

@@ -1,18 +1,18 @@
 """The server greets each client with the metadata, then gives one reply per observation."""
 
 import asyncio
-import hmac
-import ipaddress
 import logging
 import os
+import resource
 import signal
 import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import partial
 from http import HTTPStatus
 from typing import Any
 
-from websockets.asyncio.server import Server, ServerConnection, serve
+from websockets.asyncio.server import Server, serve
 from websockets.exceptions import ConnectionClosed
 from websockets.frames import CloseCode
 from websockets.http11 import Request, Response
@@ -20,104 +20,181 @@ from websockets.http11 import Request, Response
 from actuo import wire
 from actuo.errors import ActuoError
 from actuo.interface import Policy
-from actuo.serving.warm_up import warm_up
+from actuo.serving.access import Access
+from actuo.serving.batcher import ABANDONED, Batcher, Refusal
+from actuo.serving.connections import MAX_HANDSHAKES, Connection, Connections
+from actuo.serving.metrics import Metrics
+from actuo.serving.settings import Settings
 
 logger = logging.getLogger(__name__)
 
-
-class PolicyServer:
-    def __init__(self, policy: Policy, api_key: str | None = None) -> None:
-        self._policy = policy
-        self._api_key = api_key
-        self._greeting = wire.pack(policy.metadata)
-        # Inference has its own thread, so pings and health checks are answered while it runs.
-        self._worker = ThreadPoolExecutor(1, thread_name_prefix="inference")
-
-    async def start(self, host: str, port: int) -> Server:
-        """Listens once the policy is warm."""
-        if not self._api_key and not _is_loopback(host):
-            raise ActuoError(
-                f"Other machines can reach {host!r}, so serving there needs a key. "
-                f"Set {wire.API_KEY_VARIABLE} on the server and on each client."
-            )
-        await asyncio.get_running_loop().run_in_executor(self._worker, warm_up, self._policy)
-        try:
-            return await serve(
-                self._converse,
-                host,
-                port,
-                process_request=self._screen,
-                compression=None,
-                max_size=wire.MAX_MESSAGE_BYTES,
-                max_queue=1,
-            )
-        except (OSError, OverflowError) as error:
-            raise ActuoError(f"Cannot listen on {host} port {port}: {error}. Try another --port.") from error
-
-    def _screen(self, connection: ServerConnection, request: Request) -> Response | None:
-        if request.path == "/healthz":
-            return connection.respond(HTTPStatus.OK, "OK\n")
-        if "Origin" in request.headers:  # Otherwise any web page open on this machine could connect.
-            return connection.respond(HTTPStatus.FORBIDDEN, "Requests from web pages are refused.\n")
-        if self._api_key:
-            offered = ", ".join(request.headers.get_all("Authorization")).encode(errors="replace")
-            if not hmac.compare_digest(offered, wire.authorization(self._api_key).encode()):
-                return connection.respond(
-                    HTTPStatus.UNAUTHORIZED, f"Set {wire.API_KEY_VARIABLE} to its key.\n"
-                )
-        return None
-
-    async def _converse(self, connection: ServerConnection) -> None:
-        timing: dict[str, float] = {}
-        with suppress(ConnectionClosed):
-            await connection.send(self._greeting)
-            async for message in connection:
-                began = time.perf_counter()
-                try:
-                    reply = await asyncio.get_running_loop().run_in_executor(
-                        self._worker, self._answer, message
-                    )
-                except ActuoError as error:
-                    await _refuse(connection, str(error))
-                    return
-                except Exception:
-                    logger.exception("Inference failed.")
-                    await _refuse(connection, "The policy failed; the server's log has the cause.")
-                    return
-                timing["infer_ms"] = 1000 * (time.perf_counter() - began)
-                await connection.send(wire.pack(reply | {"server_timing": timing}))
-                timing["prev_total_ms"] = 1000 * (time.perf_counter() - began)
-
-    def _answer(self, message: bytes | str) -> dict[str, Any]:
-        if isinstance(message, str):
-            raise ActuoError("Send each observation as a binary msgpack frame, not as text.")
-        observation = wire.unpack(message)
-        seed, noise = observation.pop(wire.SEED_KEY, None), observation.pop(wire.NOISE_KEY, None)
-        return self._policy.infer(observation, seed=seed, noise=noise)
+_MAX_REASON = 4000  # Characters. A reason may quote what the client sent.
+_OTHER_FILES = 256  # Descriptors that the process needs besides its clients'.
 
 
-def serve_until_stopped(policy: Policy, host: str, port: int) -> None:
-    """Returns on SIGINT or SIGTERM."""
+def serve_until_stopped(load: Callable[[], Policy], settings: Settings) -> None:
+    """Drains and returns on SIGINT or SIGTERM. A second signal ends the process at once."""
+    access = Access(
+        settings, os.environ.get(wire.API_KEY_VARIABLE)
+    )  # Its mistakes need not wait for weights.
+    policy, signals = load(), (signal.SIGINT, signal.SIGTERM)
 
     async def run() -> None:
-        server = await PolicyServer(policy, os.environ.get(wire.API_KEY_VARIABLE)).start(host, port)
-        for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, server.close)
-        bound = next(iter(server.sockets)).getsockname()[1]
-        logger.info("Serving at ws://%s:%d", f"[{host}]" if ":" in host else host, bound)
-        await server.wait_closed()
+        loop, stopping = asyncio.get_running_loop(), asyncio.Event()
+        async with PolicyServer(policy, settings, access).running() as address:
+            for number in signals:
+                loop.add_signal_handler(number, stopping.set)
+            logger.info("Serving at %s", address)
+            await stopping.wait()
+            for number in signals:
+                signal.signal(number, signal.SIG_DFL)
 
+    _allow_open_files(settings.max_connections + MAX_HANDSHAKES + _OTHER_FILES)
     asyncio.run(run())
 
 
-async def _refuse(connection: ServerConnection, reason: str) -> None:
+class PolicyServer:
+    """Create it on the event loop that will run it."""
+
+    def __init__(self, policy: Policy, settings: Settings, access: Access) -> None:
+        self._settings = settings
+        self._access = access
+        self._greeting = wire.pack(policy.metadata)
+        self._metrics = Metrics()
+        self._connections = Connections(settings.max_buffered_mib << 20, self._metrics)
+        self._batcher = Batcher(policy, settings.max_batch, settings.max_queue, self._metrics)
+        self._draining = False
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[str]:
+        """Gives the address once the policy is warm, and drains on the way out."""
+        server = await self._bind()  # First, so that a taken port is known before a long warm-up.
+        try:
+            await self._batcher.start()
+            with self._explaining_the_port():
+                await server.start_serving()
+            host, port = self._settings.host, next(iter(server.sockets)).getsockname()[1]
+            yield f"{'wss' if self._access.tls else 'ws'}://{f'[{host}]' if ':' in host else host}:{port}"
+            await self._drain()
+        finally:
+            self._connections.abort_all_but_idle()
+            server.close()
+            await server.wait_closed()
+            self._batcher.stop()
+
+    async def _bind(self) -> Server:
+        hooks: dict[str, Any] = {
+            "create_connection": partial(Connection, self._connections),
+            "process_request": self._screen,
+            "handler": self._converse,
+        }
+        with self._explaining_the_port():
+            return await serve(
+                **hooks,
+                host=self._settings.host,
+                port=self._settings.port,
+                ssl=self._access.tls,
+                start_serving=False,
+                compression=None,
+                max_size=wire.MAX_MESSAGE_BYTES,
+                max_queue=1,
+                close_timeout=2,
+                server_header=None,
+            )
+
+    @contextmanager
+    def _explaining_the_port(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, UnicodeError) as error:
+            place = f"{self._settings.host} port {self._settings.port}"
+            raise ActuoError(f"Cannot listen on {place}: {error}. Try another --port or --host.") from error
+
+    async def _drain(self) -> None:
+        self._draining = True
+        deadline = time.monotonic() + self._settings.drain_s
+        while self._connections.busy() and time.monotonic() < deadline:
+            await asyncio.sleep(0.01)
+        if late := self._connections.busy():
+            logger.warning("Stopping with %d requests unanswered. --drain-s gives them longer.", len(late))
+
+    def _screen(self, connection: Connection, request: Request) -> Response | None:
+        """Answers plain HTTP. None lets the client in."""
+
+        def refuse(reason: str, status: HTTPStatus, text: str) -> Response:
+            self._metrics.refusals[reason].inc()
+            return connection.respond(status, f"{text}\n")
+
+        path = request.path.partition("?")[0]
+        if path == "/readyz" and self._draining:
+            return connection.respond(HTTPStatus.SERVICE_UNAVAILABLE, "Draining\n")
+        if path in ("/healthz", "/readyz"):
+            return connection.respond(HTTPStatus.OK, "OK\n")
+        if not self._access.allows_origin(request.headers):
+            return refuse(
+                "origin", HTTPStatus.FORBIDDEN, "Web pages are refused, unless --allow-origin names them."
+            )
+        if not self._access.allows_key(request.headers):
+            return refuse("key", HTTPStatus.UNAUTHORIZED, f"Set {wire.API_KEY_VARIABLE} to its key.")
+        if path == "/metrics":
+            response = connection.respond(HTTPStatus.OK, self._metrics.text())
+            del response.headers["Content-Type"]
+            response.headers["Content-Type"] = self._metrics.content_type
+            return response
+        if self._draining:
+            return refuse("draining", HTTPStatus.SERVICE_UNAVAILABLE, "The server is stopping. Try again.")
+        if len(self._connections.admitted) >= self._settings.max_connections:
+            text = "The server is full. Raise its --max-connections, or add a replica."
+            return refuse("connections", HTTPStatus.SERVICE_UNAVAILABLE, text)
+        self._connections.admit(connection)
+        return None
+
+    async def _converse(self, connection: Connection) -> None:
+        timing: dict[str, float] = {}
+        with suppress(ConnectionClosed):
+            await connection.send(self._greeting)
+            while await self._answer_next(connection, timing):
+                pass
+        # Messages still queued would otherwise stay in memory until the garbage collector came by.
+        with suppress(ConnectionClosed):
+            async for _ in connection:
+                pass
+
+    async def _answer_next(self, connection: Connection, timing: dict[str, float]) -> bool:
+        """Whether the connection is still open. One request at a time, so replies keep their order."""
+        job = self._batcher.submit(await connection.recv())
+        connection.when_lost(partial(self._batcher.abandon, job))
+        answer = await job.answer
+        if isinstance(answer, Refusal):
+            self._metrics.requests[answer.outcome].inc()
+            if answer is not ABANDONED:
+                await _refuse(connection, answer)
+            return False
+        self._metrics.requests["ok"].inc()
+        timing["infer_ms"] = 1000 * sum(job.seconds.values())
+        await connection.send(wire.pack(answer | {"server_timing": timing}))
+        job.lap("reply")
+        total = sum(job.seconds.values())
+        timing["prev_total_ms"] = 1000 * total
+        self._metrics.time(job.seconds | {"total": total})
+        connection.answered(job.size)
+        if self._draining:
+            await connection.close(CloseCode.GOING_AWAY)
+        return not self._draining
+
+
+async def _refuse(connection: Connection, refusal: Refusal) -> None:
     """In this protocol an error is a text frame, after which the connection closes."""
-    await connection.send(reason)
-    await connection.close(CloseCode.INTERNAL_ERROR)
+    await connection.send(refusal.reason[:_MAX_REASON].encode(errors="replace"), text=True)
+    overloaded = refusal.outcome == "overloaded"
+    await connection.close(CloseCode.TRY_AGAIN_LATER if overloaded else CloseCode.INTERNAL_ERROR)
 
 
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
+def _allow_open_files(wanted: int) -> None:
+    """Out of descriptors, the server could not even answer a health check."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= hard < wanted:  # No limit is -1.
+        logger.warning("At its limits the server opens %d files, but `ulimit -Hn` is %d.", wanted, hard)
+        wanted = hard
+    if 0 <= soft < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -1,0 +1,178 @@
+"""Takes messages from the event loop and gives it replies, doing all the work on other threads.
+
+    message -> decode and prepare, one by one -> queue -> infer, together -> reply
+
+A batch is whatever queued while the last one ran. No timer waits for more, so a lone request runs at once.
+"""
+
+import asyncio
+import logging
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from queue import SimpleQueue
+from typing import Any
+
+from actuo import wire
+from actuo.errors import ActuoError
+from actuo.interface import Policy
+from actuo.serving.metrics import Metrics
+
+logger = logging.getLogger(__name__)
+
+_LARGE_BYTES = (
+    1 << 20
+)  # Larger messages have threads of their own, so that small ones never wait behind them.
+_LARGE_THREADS = 4
+
+
+@dataclass(frozen=True)
+class Refusal:
+    outcome: str  # As the metrics count it.
+    reason: str  # For the client.
+
+
+Answer = dict[str, Any] | Refusal
+
+ABANDONED = Refusal("abandoned", "")
+_OVERLOADED = Refusal("overloaded", "The server is overloaded. Try again, or add a replica.")
+_FAILED = Refusal("failed", "The policy failed; the server's log has the cause.")
+
+
+@dataclass(eq=False)
+class Job:
+    """One request on its way through."""
+
+    size: int  # Of the message, in bytes.
+    answer: asyncio.Future[Answer]
+    content: Any = (
+        None  # The message, then what the policy prepared from it, and None once there is an answer.
+    )
+    seconds: dict[str, float] = field(default_factory=dict)  # By stage.
+    _lap_began: float = field(default_factory=time.perf_counter)
+
+    def lap(self, stage: str) -> None:
+        """Adds the time since the last lap to `stage`."""
+        now = time.perf_counter()
+        self.seconds[stage] = self.seconds.get(stage, 0.0) + now - self._lap_began
+        self._lap_began = now
+
+    def settle(self, answer: Answer) -> None:
+        """On the event loop. The first answer stands, and no more work is begun for a job that has one."""
+        if not self.answer.done():
+            self.answer.set_result(answer)
+        self.content = None
+
+
+class Batcher:
+    def __init__(self, policy: Policy, max_batch: int, max_queue: int, metrics: Metrics) -> None:
+        self._policy, self._max_batch, self._max_queue, self._metrics = policy, max_batch, max_queue, metrics
+        self._loop = asyncio.get_running_loop()
+        self._waiting: set[Job] = set()  # Accepted, and not yet in a batch.
+        self._running = False
+        self._ready: SimpleQueue[Job | None] = SimpleQueue()
+        self._small = ThreadPoolExecutor(1, "prepare")
+        self._large = ThreadPoolExecutor(_LARGE_THREADS, "prepare-large")
+        # Always the same thread, since torch keeps handles and thread pools for each.
+        self._inference = ThreadPoolExecutor(1, "inference")
+        metrics.queued.set_function(lambda: len(self._waiting))
+
+    async def start(self) -> None:
+        """Returns once the policy is warm."""
+        await self._loop.run_in_executor(self._inference, self._policy.warm_up, self._max_batch)
+        self._inference.submit(self._run_batches)
+
+    def stop(self) -> None:
+        """Waits for the batch that is running."""
+        self._ready.put(None)
+        for threads in (self._small, self._large, self._inference):
+            threads.shutdown(cancel_futures=True)
+
+    def submit(self, message: bytes | str) -> Job:
+        job = Job(len(message), self._loop.create_future())
+        if isinstance(message, str):
+            job.settle(Refusal("invalid", "Send each observation as a binary msgpack frame, not as text."))
+        elif len(self._waiting) >= self._max_queue:
+            job.settle(_OVERLOADED)
+        else:
+            job.content = message
+            alone = not (self._waiting or self._running)
+            self._waiting.add(job)
+            if job.size > _LARGE_BYTES:
+                self._large.submit(self._prepare, job)
+            elif alone:  # The inference thread is idle, and waking a second one would only add to the wait.
+                self._ready.put(job)
+            else:
+                self._small.submit(self._prepare, job)
+        return job
+
+    def abandon(self, job: Job) -> None:
+        """For when the client has gone."""
+        self._settle([(job, ABANDONED)])
+
+    def _settle(self, answers: list[tuple[Job, Answer]]) -> None:
+        for job, answer in answers:
+            self._waiting.discard(job)
+            job.settle(answer)
+
+    def _prepare(self, job: Job) -> None:
+        message = job.content
+        if job.answer.done():
+            return
+        job.lap("queue")
+        try:
+            observation = wire.unpack(message, writable=False)
+            job.lap("decode")
+            seed, noise = observation.pop(wire.SEED_KEY, None), observation.pop(wire.NOISE_KEY, None)
+            job.content = self._policy.prepare(observation, seed=seed, noise=noise)
+        except Exception as error:
+            self._loop.call_soon_threadsafe(self._settle, [(job, _refusal(error))])
+            return
+        job.lap("prepare")
+        if job.answer.done():  # Abandoned meanwhile.
+            job.content = None
+        else:
+            self._ready.put(job)
+
+    def _run_batches(self) -> None:
+        batch: dict[Job, Any] = {}
+        while job := self._ready.get():
+            prepared = job.content  # Read first: the loop clears it if the job is abandoned.
+            if isinstance(prepared, bytes):
+                self._prepare(job)
+            elif not job.answer.done():
+                batch[job] = prepared
+            if batch and (self._ready.empty() or len(batch) == self._max_batch):
+                self._run(batch)
+                batch = {}
+
+    def _run(self, batch: dict[Job, Any]) -> None:
+        self._running = True
+        self._waiting.difference_update(batch)
+        self._metrics.batch_size.observe(len(batch))
+        for job in batch:
+            job.lap("queue")
+        answers = self._infer(list(batch.values()))
+        self._running = False
+        for job in batch:
+            job.lap("infer")
+        self._loop.call_soon_threadsafe(self._settle, list(zip(batch, answers, strict=True)))
+
+    def _infer(self, prepared: list[Any]) -> list[Answer]:
+        try:
+            replies = self._policy.infer_prepared(prepared)
+            return [_refusal(reply) if isinstance(reply, Exception) else reply for reply in replies]
+        except Exception as error:
+            if len(prepared) == 1:
+                return [_refusal(error)]
+            logger.warning("A batch of %d failed, and is run again in halves: %r", len(prepared), error)
+        # One request may be to blame, or the batch may not fit in memory. Neither is the others' fault.
+        half = len(prepared) // 2
+        return self._infer(prepared[:half]) + self._infer(prepared[half:])
+
+
+def _refusal(error: Exception) -> Refusal:
+    if isinstance(error, ActuoError):
+        return Refusal("invalid", str(error))
+    logger.error("Inference failed.", exc_info=error)
+    return _FAILED

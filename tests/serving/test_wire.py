@@ -1,0 +1,72 @@
+import msgpack
+import numpy as np
+import pytest
+
+from actuo import ActuoError, wire
+
+
+@pytest.mark.parametrize(
+    "array",
+    [
+        np.arange(24, dtype=np.uint8).reshape(2, 3, 4),
+        np.arange(24.0).reshape(2, 3, 4).transpose(2, 0, 1),
+        np.arange(6, dtype=">i4")[::-2],
+        np.broadcast_to(np.float32(1), (2, 3)),
+        np.zeros((0, 3)),
+        np.array(True),
+        np.array(["thé", ""]),
+    ],
+    ids=["plain", "transposed", "reversed", "broadcast", "empty", "no axes", "text"],
+)
+def test_an_array_travels_in_c_order_whatever_its_layout(array):
+    message = wire.pack({"a": array})
+    assert msgpack.unpackb(message)["a"][b"data"] == array.tobytes()
+    arrived = wire.unpack(message)["a"]
+    np.testing.assert_array_equal(arrived, array, strict=True)
+    assert arrived.flags.writeable
+
+
+def nested(depth):
+    return b"\x81\xa1a" + b"\x91" * (depth - 1) + b"\x00"
+
+
+def many(values):
+    rows = [[0] * 1023] * (values // 1024 - 1)
+    return msgpack.packb({"a": rows, "b": [0] * (1022 + values % 1024)})
+
+
+@pytest.mark.parametrize(
+    ("build", "limit"),
+    [
+        (nested, 32),
+        (many, 1 << 20),
+        (lambda length: msgpack.packb({"a": [0] * length}), 16_384),
+        (lambda length: msgpack.packb(dict.fromkeys(map(str, range(length)))), 1024),
+    ],
+    ids=["depth", "values", "list", "map"],
+)
+def test_each_stated_limit_is_exact(build, limit):
+    assert wire.unpack(build(limit))
+    with pytest.raises(ActuoError, match=f"{limit:,}|{limit}"):
+        wire.unpack(build(limit + 1))
+
+
+@pytest.mark.parametrize("value", [msgpack.ExtType(1, b""), msgpack.Timestamp(1)])
+def test_extension_types_are_refused(value):
+    with pytest.raises(ActuoError):
+        wire.unpack(msgpack.packb({"a": value}))
+
+
+@pytest.mark.filterwarnings("ignore:overflow encountered in cast")
+def test_corrupted_messages_raise_nothing_but_actuo_errors():
+    generator = np.random.default_rng(0)
+    valid = wire.pack({"state": np.zeros((1, 2), np.float32), "gripper": np.float32(1), "prompt": "go"})
+    refusals = 0
+    for _ in range(5000):
+        corrupt = np.frombuffer(valid, np.uint8).copy()
+        corrupt[generator.integers(len(valid), size=2)] = generator.integers(256, size=2)
+        try:
+            wire.unpack(corrupt.tobytes())
+        except ActuoError:
+            refusals += 1
+    assert refusals > 1000
