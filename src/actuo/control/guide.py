@@ -1,0 +1,159 @@
+"""Leads the joints to a goal by waypoints: in a straight line, and without stopping between goals."""
+
+import math
+
+import numpy as np
+
+from actuo.control.arm import Arm
+from actuo.control.events import Events
+from actuo.control.kinematics import InverseKinematics, Pose, length
+from actuo.control.limits import Box, Limits
+from actuo.control.tracker import Tracker
+from actuo.control.workspace import Workspace
+
+_LONGEST_STEP_S = 0.1  # Between waypoints. Joints move linearly from one to the next, so they must be near.
+_GRACE = 0.25  # The share of a period by which the next goal may be late before the arm begins to brake.
+_FOLLOWING_S = 0.1  # A joint is blocked when it trails its set-point by this much travel at full speed.
+_REACHED_M, _REACHED_RAD = 5e-4, 4e-3
+
+
+class Guide:
+    """Each waypoint's trajectory ends at rest on it, so nothing overshoots. But it is stretched in time so
+    that the arm still cruises, at the speed of the goals, when the next waypoint replaces it."""
+
+    def __init__(
+        self,
+        limits: Limits,
+        arm: Arm | None,
+        box: Box | None,
+        dt: float,
+        tool_speeds: tuple[float, float],
+        oriented: bool,
+        events: Events,
+    ) -> None:
+        self._workspace = Workspace(box, arm) if arm and box else None
+        self.tracker = Tracker(limits, dt, self._workspace.admit) if self._workspace else Tracker(limits, dt)
+        self._solver = InverseKinematics(arm, oriented) if arm else None
+        self._limits, self._dt, self._tool_speeds, self._events = limits, dt, tool_speeds, events
+        self._oriented = oriented
+        self.reset(self.tracker.position)
+
+    def reset(self, joints: np.ndarray) -> None:
+        self.tracker.reset(joints)
+        if self._workspace:
+            self._workspace.reset(joints)
+        self._goal: np.ndarray | Pose | None = None
+        self._is_active = self._is_braking = self._fell_short = False
+        self._steps_left = self._ticks_to_step = 0
+        self._step_s = self._grace_s = 0.0
+
+    @property
+    def at_rest(self) -> bool:
+        return self.tracker.at_rest and not self._is_active
+
+    def pose(self, joints: np.ndarray) -> Pose:
+        assert self._solver is not None
+        return self._solver.forward.pose(joints)
+
+    def last_joints(self) -> np.ndarray:
+        """The last goal, or as much of it as was accepted: what a delta adds to."""
+        return self._goal if isinstance(self._goal, np.ndarray) and not self._fell_short else self.tracker.end
+
+    def last_pose(self) -> Pose:
+        return (
+            self._goal
+            if isinstance(self._goal, Pose) and not self._fell_short
+            else self.pose(self.tracker.end)
+        )
+
+    def head_for(self, goal: np.ndarray | Pose, period: float, grace: float = _GRACE) -> None:
+        if not isinstance(goal, Pose):
+            if ((goal < self._limits.lower) | (goal > self._limits.upper)).any():
+                self._events.note("joint_limit")
+            goal = goal.clip(self.tracker.lower, self.tracker.upper)
+        elif self._workspace:
+            inside = self._workspace.nearest(goal.position)
+            if length(inside - goal.position) > _REACHED_M:
+                self._events.note("workspace")
+            goal = Pose(inside, goal.quaternion)
+        self._goal, self._is_active, self._is_braking, self._fell_short = goal, True, False, False
+        self._steps_left, self._ticks_to_step = math.ceil(period / _LONGEST_STEP_S - 1e-6), 0
+        self._steps_left = max(self._steps_left, 1)
+        self._step_s, self._grace_s = max(period / self._steps_left, self._dt), grace * period
+
+    def stop(self) -> None:
+        self._goal, self._is_active, self._is_braking = None, False, True
+
+    def tick(self, measured: np.ndarray | None) -> None:
+        if self._is_braking:  # Where the shortest stop would leave the box, the checked trajectory goes on.
+            self._is_braking = not self.tracker.brake()
+        elif self._is_active:
+            if self._ticks_to_step <= 0:
+                self._step(measured)
+                self._ticks_to_step = math.ceil(self._step_s / self._dt - 1e-6)
+            self._ticks_to_step -= 1
+        self.tracker.tick()
+
+    def _step(self, measured: np.ndarray | None) -> None:
+        tracker, last = self.tracker, self.tracker.end
+        share = 1 / max(self._steps_left, 1)
+        self._steps_left -= 1
+        lower, upper, is_blocked = self._bounds(measured)
+        if isinstance(self._goal, Pose):
+            waypoint, trouble = self._towards_pose(self._goal, share, lower, upper)
+        else:
+            assert self._goal is not None
+            wanted = last + share * (self._goal - last)
+            waypoint = wanted.clip(lower, upper)
+            trouble = "speed_limit" if (waypoint != wanted).any() else None
+        speed = np.abs(waypoint - last) / self._step_s
+        is_moving = bool((speed > 1e-5 * tracker.max_velocity).any())
+        if is_moving:
+            duration = self._step_s + self._grace_s + tracker.braking_time(speed)
+            for part in (1.0, 0.5, 0.25):
+                if tracker.move(last + part * (waypoint - last), duration):
+                    break
+                trouble = "workspace" if self._workspace else "joint_limit"
+            else:
+                is_moving = not tracker.at_rest  # Once slower, it may find a way.
+        if is_blocked or trouble:
+            self._events.note("blocked" if is_blocked else trouble or "")
+        self._fell_short = is_blocked or trouble is not None
+        self._is_active = self._steps_left > 0 or is_blocked or (self._fell_short and is_moving)
+
+    def _bounds(self, measured: np.ndarray | None) -> tuple[np.ndarray, np.ndarray, bool]:
+        """Where the next waypoint may lie, and whether something holds the arm back."""
+        tracker = self.tracker
+        travel = tracker.max_velocity * self._step_s
+        least, most = tracker.end - travel, tracker.end + travel
+        lower, upper = tracker.lower.clip(least, most), tracker.upper.clip(least, most)
+        if measured is not None:
+            lead = (tracker.position - measured) / (_FOLLOWING_S * self._limits.velocity)
+            if np.abs(lead).max() > 1:  # A set-point that ran on would make the arm leap once it is free.
+                here = tracker.position.clip(lower, upper)
+                return np.where(lead < -1, here, lower), np.where(lead > 1, here, upper), True
+        return lower, upper, False
+
+    def _towards_pose(
+        self, goal: Pose, share: float, lower: np.ndarray, upper: np.ndarray
+    ) -> tuple[np.ndarray, str | None]:
+        """The next waypoint, and the event that kept it short, if any."""
+        solver, last = self._solver, self.tracker.end
+        assert solver is not None
+        start = self.pose(last)
+        shift, turn = share * (goal.position - start.position), share * start.turn_to(goal) * self._oriented
+        too_fast = [
+            max(length(change) / (speed * self._step_s), 1.0)
+            for change, speed in zip((shift, turn), self._tool_speeds, strict=True)
+        ]
+        wanted = start.moved(shift / too_fast[0], turn / too_fast[1])
+        waypoint = solver.solve(wanted, last, lower, upper)
+        reached = self.pose(waypoint)
+        if length(reached.position - wanted.position) < _REACHED_M and (
+            not solver.holds_orientation or length(reached.turn_to(wanted)) < _REACHED_RAD
+        ):
+            turned = length(start.turn_to(reached)) > _REACHED_RAD
+            return waypoint, "speed_limit" if too_fast[0] > 1 or (too_fast[1] > 1 and turned) else None
+        if (np.abs(waypoint - last) < 0.999 * self.tracker.max_velocity * self._step_s).all():
+            return waypoint, "unreachable"
+        return waypoint, "singularity" if solver.is_near_singularity(waypoint) else "speed_limit"

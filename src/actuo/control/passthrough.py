@@ -1,0 +1,80 @@
+"""Parts of an action that are not the arm's: grippers, a mobile base, a lift."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from actuo.control.actions import Slot
+from actuo.control.events import Events
+from actuo.control.limits import Limits, finite_vector, vector
+from actuo.control.tracker import Tracker
+
+_GRIPPER = Limits(0.0, 1.0, velocity=5.0, acceleration=100.0, jerk=5000.0)  # In whole strokes.
+
+
+class Channel:
+    """One part, within limits of its own. Its value is a gripper's opening from 0 (closed) to 1, a velocity
+    for a part that is one, or else a position."""
+
+    def __init__(self, slot: Slot, limits: Limits | None, dt: float, events: Events) -> None:
+        self._slot, self._events, part = slot, events, slot.part
+        self.name = part.name
+        self._is_gripper = part.kind == "gripper"
+        self._is_velocity = part.mode == "velocity" and not self._is_gripper
+        given = vars(limits or _GRIPPER)
+        limits = Limits(
+            **{k: vector(f"The {k} limit of {part.name!r}", v, part.size) for k, v in given.items()}
+        )
+        if self._is_velocity:  # The value is itself a rate, so each limit moves down one derivative.
+            limits = Limits(-limits.velocity, limits.velocity, limits.acceleration, limits.jerk)
+        self.tracker = Tracker(limits, dt, margin_s=0.0)
+        self.reset(None)
+
+    def reset(self, value: ArrayLike | None) -> None:
+        tracker = self.tracker
+        if value is None:
+            value = np.clip(1.0 if self._is_gripper else 0.0, tracker.lower, tracker.upper)
+        self._target = finite_vector(f"The position of {self.name!r}", value, self._slot.part.size)
+        tracker.reset(self._target)
+        self._duration, self._is_pending = 0.0, False
+
+    def send(self, action: np.ndarray, period: float) -> None:
+        part, tracker = self._slot.part, self.tracker
+        if self._is_velocity:
+            wanted = self._slot.read(action)
+        elif part.open is not None and part.closed is not None:
+            share = action[self._slot.columns] / (part.open - part.closed)
+            origin = -part.closed / (part.open - part.closed) if part.mode == "absolute" else self._target
+            wanted = origin + share * (period if part.mode == "velocity" else 1.0)
+        else:
+            wanted = self._slot.target(action, self._target, period)
+            if part.mode == "delta":  # What cannot be done in time is dropped, not saved up.
+                wanted = wanted.clip(
+                    *(self._target + side * period * tracker.max_velocity for side in (-1, 1))
+                )
+        target = wanted.clip(tracker.lower, tracker.upper)
+        # A learned gripper command strays a little past its ends all the time, which is no event.
+        if np.abs(target - wanted).max() > (0.25 if self._is_gripper else 1e-9):
+            self._events.note("passthrough_limit")
+        if (target != self._target).any():
+            spread = not (self._is_gripper or self._is_velocity)
+            speed = np.minimum(np.abs(target - self._target) / period, tracker.max_velocity)
+            self._duration = period + tracker.braking_time(speed) if spread else 0.0
+            self._target, self._is_pending = target, True
+
+    def stop(self) -> None:
+        """A velocity falls to zero and a position brakes. A gripper keeps its command, and so its hold."""
+        if self._is_velocity:
+            self._target, self._is_pending = np.zeros_like(self._target), True
+        elif not self._is_gripper:
+            self.tracker.brake()
+            self._target, self._is_pending = self.tracker.end, False
+
+    def tick(self) -> np.ndarray:
+        if self._is_pending:
+            self._is_pending = not self.tracker.move(self._target, self._duration)
+        self.tracker.tick()
+        return self.tracker.position
+
+    @property
+    def at_rest(self) -> bool:
+        return self.tracker.at_rest and not self._is_pending
