@@ -4,6 +4,7 @@ from actuo.control.actions import delta_pose_action
 from actuo.control.arm import Arm, Gripper, load_arm
 from actuo.control.catalogue import ARMS
 from actuo.control.controller import Command, Controller, Settings
+from actuo.control.kinematics import Pose, joints_for
 from actuo.control.laws import PID, CartesianImpedance, JointImpedance
 from actuo.control.limits import Box, Limits
 from actuo.control.monitor import Monitor
@@ -21,8 +22,10 @@ __all__ = [
     "JointImpedance",
     "Limits",
     "Monitor",
+    "Pose",
     "Settings",
     "SimulatedArm",
     "delta_pose_action",
+    "joints_for",
     "load_arm",
 ]

@@ -34,6 +34,7 @@ class Settings:
     tool_turn_speed: float = 2.5
     target_timeout: float | None = None  # Seconds. By default 2.5 periods of the actions, and at least 0.25.
     camera_timeout: float = 0.5
+    log_events: bool = True  # They are counted either way.
 
     def __post_init__(self) -> None:
         for name in ("rate", "tool_speed", "tool_turn_speed", "target_timeout", "camera_timeout"):
@@ -80,6 +81,7 @@ class Controller:
             raise ActuoError("Torques and a workspace need the arm's MJCF or URDF file, not only its limits.")
         self.dt, self.period = 1 / settings.rate, 1 / fps
         self.action, self.events = action, Events()
+        self.events.is_logged = settings.log_events
         self.workspace = settings.workspace or (arm.default_workspace() if arm else None)
         self._layout = layout = Layout(action, len(self.limits), arm is not None, settings.passthrough)
         self._wrapping = layout.wrapping()

@@ -24,7 +24,9 @@ MEANINGS = {
 class Events(Counter[str]):
     """Counts by name. Each kind is logged the 1st, 10th, 100th... time."""
 
+    is_logged = True
+
     def note(self, name: str) -> None:
         self[name] += 1
-        if str(self[name]).rstrip("0") == "1":
+        if self.is_logged and str(self[name]).rstrip("0") == "1":
             logger.warning("%s (%s, %d so far).", MEANINGS[name], name, self[name])

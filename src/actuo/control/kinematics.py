@@ -74,6 +74,19 @@ class Kinematics:
         return jacobian
 
 
+def joints_for(arm: Arm, pose: Pose) -> np.ndarray:
+    """Joints on home's branch that bring the tool as near to `pose` as it can come."""
+    solver, joints = InverseKinematics(arm, oriented=True), arm.home
+    margin = np.minimum(0.02, (arm.limits.upper - arm.limits.lower) / 50)
+    lower, upper = arm.limits.lower + margin, arm.limits.upper - margin
+    for _ in range(30):
+        last = joints
+        joints = solver.solve(pose, last, np.maximum(lower, last - 0.3), np.minimum(upper, last + 0.3))
+        if np.abs(joints - last).max() < 1e-6:
+            break
+    return joints
+
+
 class _Bounds(mink.Limit):
     """Keeps a solution between two sets of joint positions."""
 

@@ -84,11 +84,15 @@ class SimulatedArm:
         measured = self._qpos[self._positions], self._qvel[self._velocities]
         command = self.controller.tick(*measured)
         self.monitor.record(command, measured)
+        self.apply(command)
+        return command
+
+    def apply(self, command: Command) -> None:
+        """Simulates one tick under a command from any controller. The monitor does not see it."""
         self._applied[self._velocities] = command.torque
-        if self._gripper_part:
+        if self._gripper_part and self._gripper_part in command.others:
             self._grip(command.others[self._gripper_part].item(0))
         mujoco.mj_step(self.model, self.data, self._substeps)
-        return command
 
     @property
     def position(self) -> np.ndarray:
