@@ -3,25 +3,32 @@ from pathlib import Path
 
 from tyro.conf import Positional
 
+from actuo.cli.store_options import StoreOptions
 
-@dataclass(frozen=True)
-class Collect:
+
+@dataclass(frozen=True, kw_only=True)
+class Collect(StoreOptions):
     """Record a task's scripted expert as a LeRobot dataset."""
 
     env: Positional[str]
-    """A task with an expert: detour."""
+    """A task with an expert: darkstore or detour."""
     episodes: int
     """How many the dataset should hold. Repeating the command goes on where it stopped."""
     out: Path
     """The dataset's folder."""
-    level: str | None = None
-    """The task's level. detour has `free` and `told`."""
     seed: int = 0
     """With an episode's index, decides its start. No start is one of evaluation's."""
+    shelves: int | None = None
+    """darkstore: how many shelves of products to picture and describe. By default one per three episodes."""
+    processes: int | None = None
+    """Processes that simulate. By default one per core for darkstore."""
 
     def run(self) -> None:
         from actuo.envs import find_task
-        from actuo.envs.collect import collect
+        from actuo.envs.collect import IMAGE_TEXT, collect
 
-        collect(find_task(self.env, self.level), self.episodes, self.out, self.seed)
+        task = find_task(self.env, self.level, None, **self.choices())
+        collect(task, self.episodes, self.out, self.seed, self.shelves, self.processes)
         print(f"The dataset is in {self.out}.")
+        if (self.out / IMAGE_TEXT).exists():
+            print(f"Pictures with text are in {self.out / IMAGE_TEXT}.")

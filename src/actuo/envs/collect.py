@@ -1,52 +1,165 @@
 """Records a task's scripted expert as a dataset."""
 
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from multiprocessing import get_context
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-import gymnasium
 import numpy as np
 
 from actuo.data.formats import open_dataset
+from actuo.data.image_text import Example, write_image_text
+from actuo.data.parallel import cores, map_ahead
+from actuo.data.recording.journal import writing_to
 from actuo.data.recording.recorder import Recorder
 from actuo.envs import Task, episode_seed
 from actuo.errors import ActuoError
+from actuo.processes import follow_parent
 from actuo.progress import progress
 
-_STREAM = 2  # Apart from the streams of evaluation, so that no demonstration has an evaluation's start.
+IMAGE_TEXT = "image_text/examples.jsonl"
+_EPISODES_PER_SHELF = 3
+_JOBS_PER_PROCESS = 8  # Fewer do not repay its start.
+# Apart from the streams of evaluation, so that no demonstration or picture has an evaluation's start.
+_PICTURE_STREAM, _ATTEMPT_STREAMS = 3, (2, *range(4, 13))
+
+Frames = list[dict[str, Any]]
+T = TypeVar("T")
 
 
-def collect(task: Task, episodes: int, out: Path, seed: int = 0) -> None:
-    """Records until `out` holds `episodes`, so repeating the call finishes an interrupted one."""
-    if episodes < 1:
-        raise ActuoError(f"--episodes must be at least 1, not {episodes}.")
-    env, embodiment = task.make(), task.embodiment
-    expert = task.expert(env)
-    with (
-        env,
-        Recorder(out, embodiment=embodiment) as recorder,
-        progress("Collecting", episodes, recorder.episodes) as advance,
-    ):
+def collect(
+    task: Task,
+    episodes: int,
+    out: Path,
+    seed: int = 0,
+    shelves: int | None = None,
+    processes: int | None = None,
+) -> None:
+    """Records until `out` holds `episodes`, so repeating the call finishes an interrupted one.
+
+    A task with products also gets `shelves` of them pictured and described. The files do not depend on the
+    number of `processes`.
+    """
+    if episodes < 1 or (processes is not None and processes < 1) or (shelves or 0) < 0:
+        raise ActuoError("--episodes and --processes must be at least 1, and --shelves at least 0.")
+    if shelves and not task.picture_shelf:
+        raise ActuoError(f"{task.name} has no products to picture. Leave --shelves out.")
+    if shelves is None:
+        shelves = -(-episodes // _EPISODES_PER_SHELF) if task.picture_shelf else 0
+    out, own = out.expanduser(), _Worker(task, seed)
+    with ExitStack() as stack:
+        stack.enter_context(own.env)
+        first = own.demonstrate(0)  # Whatever is wrong with the task shows before a folder is made.
+        embodiment = replace(
+            task.embodiment, cameras=tuple(c for c in task.embodiment.cameras if not c.optional)
+        )
+        recorder = stack.enter_context(Recorder(out, embodiment=embodiment))
         if recorder.episodes:
-            _check_same_start(env, out, seed)
-        for index in range(recorder.episodes, episodes):
-            observation = _start(env, seed, index)
-            ended = False
+            _check_same_start(first[0], out)
+        missing = range(recorder.episodes, episodes)
+        if processes is None:
+            processes = min(cores(), (len(missing) + shelves) // _JOBS_PER_PROCESS) if task.is_costly else 1
+        run = stack.enter_context(_workers(own, processes))
+        with progress("Collecting", episodes, recorder.episodes) as advance:
+            for frames in run(_Worker.demonstrate, ((index,) for index in missing)):
+                for frame in frames:
+                    recorder.add(frame)
+                recorder.save_episode()
+                advance(1)
+        if shelves:
+            _write_pictures(run, out / IMAGE_TEXT, shelves)
+
+
+class _Worker:
+    def __init__(self, task: Task, seed: int) -> None:
+        self.task, self.seed = task, seed
+        self.env = task.make()
+
+    def demonstrate(self, index: int) -> Frames:
+        """An episode in which the expert succeeds. One that noise spoils gives way to another start."""
+        env, key, expert = self.env, self.task.embodiment.action[0].key, self.task.expert(self.env)
+        for stream in _ATTEMPT_STREAMS:
+            seed = episode_seed(self.seed, index, stream)
+            observation, info = env.reset(seed=seed, options={"demonstration": index})
+            frames, ended = [], False
             while not ended:
                 action = expert()
-                recorder.add(observation | {embodiment.action[0].key: action})
-                observation, _, terminated, truncated, _ = env.step(action)
+                frames.append(observation | info.get("labels", {}) | {key: action})
+                observation, _, terminated, truncated, info = env.step(action)
                 ended = terminated or truncated
-            recorder.save_episode()
-            advance(1)
+            if info["is_success"]:
+                return frames
+        raise ActuoError(
+            f"The expert failed {len(_ATTEMPT_STREAMS)} times at episode {index}. Change --seed."
+        )
+
+    def picture(self, index: int, folder: Path) -> list[Example]:
+        assert self.task.picture_shelf
+        with writing_to(folder):
+            return self.task.picture_shelf(index, episode_seed(self.seed, index, _PICTURE_STREAM), folder)
 
 
-def _start(env: gymnasium.Env, seed: int, index: int) -> dict[str, Any]:
-    return env.reset(seed=episode_seed(seed, index, _STREAM), options={"demonstration": index})[0]
+_worker: _Worker  # In a worker process, its own.
 
 
-def _check_same_start(env: gymnasium.Env, out: Path, seed: int) -> None:
-    start, recorded = _start(env, seed, 0), open_dataset(out).episodes[0]
-    expected = {"prompt": ""} | {key: value for key, value in start.items() if key not in recorded.cameras}
+def _start_worker(task: Task, seed: int) -> None:
+    global _worker
+    follow_parent()
+    _worker = _Worker(task, seed)
+
+
+def _work(job: Callable[..., T], arguments: tuple[Any, ...]) -> T:
+    return job(_worker, *arguments)
+
+
+@contextmanager
+def _workers(own: _Worker, processes: int) -> Iterator[Callable[..., Iterator[Any]]]:
+    """Yields `run(method, argument tuples)`, which gives the results in order and holds only a few."""
+    if processes <= 1:
+        yield lambda job, calls: (job(own, *arguments) for arguments in calls)
+        return
+    # Spawned, since a GL context does not survive a fork.
+    pool = ProcessPoolExecutor(processes, get_context("spawn"), _start_worker, (own.task, own.seed))
+
+    def run(job: Callable[..., T], calls: Iterable[tuple[Any, ...]]) -> Iterator[T]:
+        ahead = 3 * processes
+        return map_ahead(lambda arguments: pool.submit(_work, job, arguments).result(), calls, ahead, ahead)
+
+    try:
+        yield run
+    except BrokenProcessPool as error:
+        raise ActuoError(
+            "A simulator's process died, perhaps for lack of memory. Try again with fewer --processes."
+        ) from error
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _write_pictures(run: Callable[..., Iterator[list[Example]]], path: Path, shelves: int) -> None:
+    with writing_to(path.parent):
+        path.parent.mkdir(exist_ok=True)
+        path.unlink(missing_ok=True)  # It must never name a picture that is half written.
+    with progress("Picturing products", shelves) as advance:
+
+        def examples() -> Iterator[Example]:
+            for of_shelf in run(_Worker.picture, ((index, path.parent) for index in range(shelves))):
+                yield from of_shelf
+                advance(1)
+
+        write_image_text(path, examples())
+
+
+def _check_same_start(start: dict[str, Any], out: Path) -> None:
+    recorded = open_dataset(out).episodes[0]
     first = {"prompt": ""} | recorded.frame(0)
-    if not all(np.array_equal(value, first[key]) for key, value in expected.items()):
-        raise ActuoError(f"{out} was collected with another --level or --seed. Choose another --out.")
+    for key, value in ({"prompt": ""} | start).items():
+        if key in recorded.cameras:
+            continue
+        if not (value == first[key] if isinstance(value, str) else np.allclose(value, first[key], atol=1e-4)):
+            raise ActuoError(
+                f"{out} was collected with another --level or --seed, or other options. Choose another --out."
+            )

@@ -18,7 +18,7 @@ def make_registered(name: str, policy: Embodiment | None) -> gymnasium.Env:
             env = gymnasium.make(name, render_mode="rgb_array", disable_env_checker=True)
     except (gymnasium.error.Error, ImportError, TypeError, ValueError) as error:
         raise ActuoError(
-            f"{name!r} is not detour, pusht or a Gymnasium id. "
+            f"{name!r} is not detour, pusht, darkstore or a Gymnasium id. "
             f"Write package:Id if a package registers it. {error}"
         ) from error
     if isinstance(env.observation_space, spaces.Dict):
@@ -34,7 +34,7 @@ def make_registered(name: str, policy: Embodiment | None) -> gymnasium.Env:
 def describe_registered(name: str, policy: Embodiment | None) -> Embodiment:
     """The policy's own embodiment, once the environment is seen to have its keys and sizes."""
     if policy is None:
-        raise ActuoError(f"{name} has no scripted expert; detour has one.")
+        raise ActuoError(f"{name} has no scripted expert; detour and darkstore have one.")
     with make_registered(name, policy) as env:
         observed, actions, spec = env.observation_space, env.action_space, env.spec
     assert isinstance(observed, spaces.Dict)

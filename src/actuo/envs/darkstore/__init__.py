@@ -1,0 +1,1 @@
+"""A grocery warehouse's picking cell in MuJoCo. docs/darkstore.md describes it."""
