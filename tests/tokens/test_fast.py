@@ -9,6 +9,8 @@ from scipy.fft import dct
 from tokenizers import Tokenizer
 
 from actuo import ActuoError
+from actuo.bench import tokens as bench
+from actuo.bench.setup import Setup
 from actuo.tokens import Fast
 
 
@@ -113,3 +115,12 @@ def test_it_is_saved_whole_and_a_damaged_folder_is_named(fitted, tmp_path):
         (tmp_path / "bad" / name).write_text(text)
         with pytest.raises(ActuoError, match=message):
             Fast.load(tmp_path / "bad")
+
+
+def test_the_benchmark_meets_its_targets_on_a_real_arm(real_data, tmp_path, monkeypatch):
+    monkeypatch.setattr(bench, "_DRAWS", 250)
+    monkeypatch.setattr(bench, "_CHUNKS", 200)
+    monkeypatch.setenv("ACTUO_BENCH_FAST", str(real_data("fast_vocabulary")))
+    figures = list(bench.fast(Setup(tmp_path, (str(real_data("cr5_v21")),), None, 1, None)))
+    assert [figure.met for figure in figures if figure.limit is not None] == [True] * 4
+    assert min(figure.actuo for figure in figures if figure.measure == "values a token") > 2

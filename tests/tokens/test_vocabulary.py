@@ -75,6 +75,14 @@ def test_every_bin_has_a_token_of_its_own(vocabulary):
     assert max(ids) < vocabulary.size
 
 
+def test_other_actions_leave_text_and_locations_where_they_are(vocabulary):
+    bare = vocabulary.with_actions(0)
+    box = ("tea", 0.1, 0.2, 0.3, 0.4)
+    assert len(bare.action_ids) == 0
+    assert bare.answer(TEXTS[0], [box]) == vocabulary.answer(TEXTS[0], [box])
+    assert np.array_equal(bare.with_actions(256).action_ids, vocabulary.action_ids)
+
+
 def test_boxes_and_text_come_back(vocabulary):
     boxes = [("green tea", 0.1, 0.2, 0.35, 0.4), ("a ; b", 0.0, 0.0, 1.0, 1.0)]
     for text, given in product(["pick up the tea", "two\nlines", ""], [boxes, boxes[:1], []]):
@@ -104,6 +112,7 @@ def test_a_fitted_vocabulary_has_a_token_for_each_word_and_each_bin_of_the_state
     vocabulary = Vocabulary.fit(TEXTS)
     assert len(vocabulary.encode("Pack the green tea")) == 4
     assert len(vocabulary.encode(" " + state_text(np.linspace(-1.1, 1, 600)))) == 600
+    assert vocabulary.encode(" -1 0 255") == (vocabulary.number_ids[0] + np.array([0, 1, 256])).tolist()
     assert vocabulary.question("  PACK the\ngreen tea") == vocabulary.question("pack the green tea")
     assert Vocabulary.fit(TEXTS[::-1] * 2).encode(" ".join(TEXTS)) == vocabulary.encode(" ".join(TEXTS))
     with pytest.raises(ActuoError, match="characters long"):

@@ -63,7 +63,8 @@ def _failed_draws(vocabulary: Fast, horizon: int, dim: int, limit: int) -> int:
     """Decodes greedily from random logits, in no more tokens than the longest real chunk took."""
     generator, grammar, failures = np.random.default_rng(0), vocabulary.grammar(horizon * dim), 0
     for _ in range(_DRAWS // _DRAWS_AT_ONCE):
-        left, tokens = np.full(_DRAWS_AT_ONCE, grammar.start(horizon * dim)), []
+        left = np.full(_DRAWS_AT_ONCE, grammar.start(horizon * dim))
+        tokens: list[np.ndarray] = []
         while left.any() and len(tokens) < limit:
             logits = generator.random((len(left), len(vocabulary)), dtype=np.float32)
             tokens.append(np.where(grammar.allowed(left, limit - len(tokens)), logits, -1).argmax(axis=1))

@@ -2,9 +2,9 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby, islice
+from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import Literal
 
@@ -29,6 +29,8 @@ Kind = Literal["fitted", "smolvlm", "paligemma"]
 _SETTINGS_FILE = "vocabulary.json"
 _FITTED_TEXTS = 100_000  # Bounds the time of fitting.
 _MAX_ID = 1 << 22
+_KEPT_TOKENS = 512
+_NUMBERS = [f" {number}" for number in range(-1, BINS)]  # What `state_text` writes.
 
 
 @dataclass(frozen=True)
@@ -66,29 +68,16 @@ class Vocabulary:
         distinct = sorted(set(texts))
         chosen = distinct[:: len(distinct) // _FITTED_TEXTS + 1]
         forms = [form for text in chosen for form in (text, f" {text}", fold(text), f" {fold(text)}")]
-        numbers = [f" {number}" for number in range(-1, BINS)]
         # Numbers are cut out of a text before it is split into pairs, so pairs for them would go unused.
         words = (re.sub(r" -?\d+", "\n", form.encode(errors="replace").decode()) for form in forms)
-        tokeniser = fit_bpe(words, size - len(numbers), words=True, min_frequency=1, control=FITTED_CONTROL)
-        tokeniser.add_tokens([AddedToken(number, normalized=False) for number in numbers])
-        spare = iter(range(tokeniser.get_vocab_size(), _MAX_ID))
-        locations = tuple(islice(spare, STYLES["fitted"].locations))
-        return _assemble("fitted", tokeniser, actions, spare, locations)
+        tokeniser = fit_bpe(words, size - len(_NUMBERS), words=True, min_frequency=1, control=FITTED_CONTROL)
+        tokeniser.add_tokens([AddedToken(number, normalized=False) for number in _NUMBERS])
+        return _assemble("fitted", tokeniser, actions)
 
     @staticmethod
     def pretrained(folder: Path, kind: Kind, actions: Fast | int = BINS) -> "Vocabulary":
         """From a folder's tokenizer.json. Its least-used tokens, the last it learnt, get new meanings."""
-        tokeniser = read_tokeniser(folder / TOKENISER_FILE)
-        control, count = control_tokens(tokeniser), STYLES[kind].locations
-        if kind == "paligemma":
-            first = token_named(tokeniser, "<loc0000>")
-            # openpi's FAST ids count down from the last location token. So some have both meanings, which
-            # their place in the sequence tells apart.
-            top = first + count if isinstance(actions, Fast) else first
-            spare = (token for token in range(top - 1, -1, -1) if token not in control or token >= first)
-            return _assemble(kind, tokeniser, actions, spare, tuple(range(first, first + count)))
-        spare = (token for token in range(tokeniser.get_vocab_size() - 1, -1, -1) if token not in control)
-        return _assemble(kind, tokeniser, actions, spare, tuple(islice(spare, count)))
+        return _assemble(kind, read_tokeniser(folder / TOKENISER_FILE), actions)
 
     @staticmethod
     def load(policy_folder: Path) -> "Vocabulary":
@@ -107,6 +96,16 @@ class Vocabulary:
         if self.fast:
             self.fast.save(folder / "fast")
         write_text(folder / _SETTINGS_FILE, json.dumps(to_plain(self._settings)))
+
+    def with_actions(self, actions: Fast | int) -> "Vocabulary":
+        """Text and locations keep their ids. A fitted vocabulary's `size` changes with its actions."""
+        return _assemble(self.kind, self._tokeniser, actions)
+
+    @property
+    def number_ids(self) -> np.ndarray:
+        """The consecutive ids of " -1" to " 255" in a fitted vocabulary. Empty in a pretrained one."""
+        names = _NUMBERS if self.kind == "fitted" else []
+        return np.array([token_named(self._tokeniser, name) for name in names], dtype=np.int64)
 
     def encode(self, text: str) -> list[int]:
         """The text alone, exactly as it is."""
@@ -174,12 +173,21 @@ class Vocabulary:
         return [t for part in parts for t in ([self.control(part)] if part[0] == "<" else self.encode(part))]
 
 
-def _assemble(
-    kind: Kind, tokeniser: Tokenizer, actions: Fast | int, spare: Iterable[int], locations: tuple[int, ...]
-) -> Vocabulary:
+def _assemble(kind: Kind, tokeniser: Tokenizer, actions: Fast | int) -> Vocabulary:
     fast, count = (actions, len(actions)) if isinstance(actions, Fast) else (None, actions)
-    action_ids = tuple(islice(spare, count))
+    size, places, control = tokeniser.get_vocab_size(), STYLES[kind].locations, control_tokens(tokeniser)
     # The first tokens of a vocabulary are its bytes, without which some text could not be written.
-    if kind != "fitted" and count and (len(action_ids) < count or action_ids[-1] < 512):
+    rarest_first = (token for token in range(size - 1, _KEPT_TOKENS, -1) if token not in control)
+    spare: Iterator[int] = iter(range(size, _MAX_ID)) if kind == "fitted" else rarest_first
+    if kind == "paligemma":
+        first = token_named(tokeniser, "<loc0000>")
+        locations = tuple(range(first, first + places))
+        # openpi's FAST ids count down from the last location token. So some have both meanings, which their
+        # place in the sequence tells apart.
+        spare = chain(reversed(locations) if fast else (), (token for token in spare if token < first))
+    else:
+        locations = tuple(islice(spare, places))
+    action_ids = tuple(islice(spare, count))
+    if len(action_ids) < count or len(locations) < places:
         raise ActuoError(f"This vocabulary is too small to spare {count} tokens for actions. Use fewer.")
     return Vocabulary(tokeniser, _Settings(kind, action_ids, locations, fast is not None), fast)
