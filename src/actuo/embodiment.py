@@ -142,6 +142,25 @@ class View:
 
 
 @dataclass(frozen=True)
+class Conventions:
+    """Those of a model that was trained elsewhere. It sees numbers as they are, whatever their kind."""
+
+    relative: tuple[int, ...] = ()  # Action columns that it gives as offsets from the same of the state.
+    aloha: bool = False  # Whether it sees ALOHA's joints and grippers as openpi's `adapt_to_pi` has them.
+    # The rest are what an openpi checkpoint may not say.
+    state_in_prompt: bool = True
+    horizon: int | None = None
+    statistics: str | None = None  # The folder under `assets`.
+
+    def check(self, state: int, action: int) -> None:
+        """Against the numbers that a robot has of each."""
+        if not all(0 <= column < min(state, action) for column in self.relative):
+            raise ActuoError(f"`relative` needs columns that the state ({state}) and action ({action}) have.")
+        if self.aloha and (state, action) != (14, 14):
+            raise ActuoError(f"`aloha` needs a state and an action of 14 numbers, not {state} and {action}.")
+
+
+@dataclass(frozen=True)
 class Embodiment:
     name: str
     action: tuple[Part, ...]
@@ -154,6 +173,7 @@ class Embodiment:
     # How a simulated task was set up for the demonstrations, such as its level. Evaluation defaults to it.
     settings: dict[str, str] = field(default_factory=dict, compare=False)
     widths: dict[str, int] = field(default_factory=dict)  # Each key's whole width, filled in from the data.
+    conventions: Conventions | None = None
 
     def __post_init__(self) -> None:
         if not self.action or not (self.state or self.cameras):
@@ -171,6 +191,8 @@ class Embodiment:
                 raise ActuoError(f"State part {part.name!r} has `relative_to`, which is for actions only.")
         for part in self.action:
             self.anchor(part)
+        if self.conventions:
+            self.conventions.check(sum(part.size for part in self.state), len(self.action_names))
         if self.view:
             found = {(part.name, part.kind, part.size) for part in self.state if not part.is_difference}
             wanted = {(self.view.position, "position", 2), (self.view.heading, "angle", 1)}

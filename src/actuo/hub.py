@@ -1,5 +1,6 @@
 """Finds a source that is either a local path or a Hugging Face id."""
 
+import os
 import re
 from pathlib import Path
 from typing import Literal
@@ -10,7 +11,44 @@ from actuo.errors import ActuoError
 def locate(
     source: str | Path, repo_type: Literal["model", "dataset"], files: list[str] | None = None
 ) -> Path:
-    """The local path of `source`. For a Hugging Face id, downloads the `files` patterns (default: all)."""
+    """The local path of `source`. For a Hugging Face id, downloads the `files` patterns (default: all).
+
+    In a folder, whatever matches `files` must be a plain file of that folder: see `member`.
+    """
+    path = _fetch(source, repo_type, files)
+    for beginning in {pattern.partition("/")[0] for pattern in files or ()} if path.is_dir() else ():
+        for entry in path.glob(beginning):
+            _check_tree(path, entry)
+    return path
+
+
+def member(folder: Path, name: str | Path) -> Path:
+    """`folder / name`, refused if it leads out of the folder, or is a pipe or a device that would never end.
+
+    A folder may come from a stranger. Only Hugging Face's cache may link outside: to the blobs beside it.
+    """
+    path, root = folder / name, Path(os.path.realpath(folder))
+    if "\0" in str(name):
+        raise ActuoError(f"{folder} names the file {name!r:.200}, which no file can be called.")
+    target = Path(os.path.realpath(path))
+    blobs = [parent.parent / "blobs" for parent in root.parents if parent.name == "snapshots"]
+    if not (target.is_relative_to(root) or target.parent in blobs):
+        raise ActuoError(f"{path} leads outside {folder}, where nothing is read. Put a copy in its place.")
+    if os.path.lexists(target) and not (target.is_file() or target.is_dir()):
+        raise ActuoError(f"{path} is not a plain file. Copy or download it again.")
+    return path
+
+
+def _check_tree(folder: Path, entry: Path) -> None:
+    pending, seen = [entry], set()  # Links within the folder may form a loop.
+    while pending:
+        path = member(folder, pending.pop().relative_to(folder))
+        if path.is_dir() and path.resolve() not in seen:
+            seen.add(path.resolve())
+            pending += path.glob("*")
+
+
+def _fetch(source: str | Path, repo_type: str, files: list[str] | None) -> Path:
     path = Path(source).expanduser()
     if path.exists():
         return path

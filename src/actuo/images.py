@@ -1,10 +1,44 @@
 """Brings any camera frame to one form. Training and inference both go through `fit_image`."""
 
+from dataclasses import dataclass, replace
+from typing import Literal
+
 import numpy as np
 
 from actuo.errors import ActuoError
 
 MAX_PIXELS = 8192 * 8192  # A larger frame is refused.
+_MAX_SIDE = 2048  # Of what a model is given.
+
+
+@dataclass(frozen=True)
+class Framing:
+    """How frames are brought to a model's size, where that is no square or the model is imported."""
+
+    height: int
+    width: int
+    stretch: bool = False  # Whether a frame of another shape is distorted to fit, and not padded.
+    # None is `fit_image`. The others are the bilinear resizers of other projects: see `codec.resizing`.
+    resizer: Literal["pillow", "torch", "torch-antialiased"] | None = None
+    border: int = 0  # The padding's value. Only torch's floats can hold one outside 0-255.
+
+    def __post_init__(self) -> None:
+        if not all(0 < side <= _MAX_SIDE for side in self.size):
+            raise ActuoError(f"A model's images must have sides from 1 to {_MAX_SIDE}, not {self.size}.")
+        if self.border and self.resizer != "torch":
+            raise ActuoError("Only the resizer 'torch' pads with another value than 0.")
+
+    @staticmethod
+    def of(size: "int | Framing") -> "Framing":
+        return Framing(size, size) if isinstance(size, int) else size
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.height, self.width
+
+    def for_training(self) -> "Framing":
+        """The same geometry through `fit_image`, by which the frame cache is filled."""
+        return replace(self, resizer=None, border=0)
 
 
 def as_uint8(pixels: np.ndarray, what: str) -> np.ndarray:
@@ -38,20 +72,30 @@ def check_pixel_count(height: int, width: int, what: str) -> None:
         raise ActuoError(f"{what} is {width} × {height} pixels; the limit is {MAX_PIXELS:,} a frame.")
 
 
-def fit_image(frame: np.ndarray, size: int) -> np.ndarray:
-    """uint8 [H, W, 3] to [size, size, 3]: scaled with antialiasing, and centred on black.
+def fit_image(frame: np.ndarray, size: int | Framing) -> np.ndarray:
+    """uint8 [H, W, 3] to [size, size, 3], or a framing's size: scaled with antialiasing, centred on black.
 
     Padding keeps the geometry true, and gives the same picture when a client has already padded the frame
     to a square, as openpi's do.
     """
-    height, width = frame.shape[:2]
-    if height == width == size:
+    framing, (height, width) = Framing.of(size), frame.shape[:2]
+    if (height, width) == framing.size:
         return frame
     from PIL import Image  # Not part of the smallest install, which never resizes.
 
-    rows, columns = (max(1, side * size // max(height, width)) for side in (height, width))
-    top, left = (size - rows) // 2, (size - columns) // 2
-    scaled = Image.fromarray(frame).resize((columns, rows), Image.Resampling.BILINEAR, reducing_gap=2.0)
-    square = np.zeros((size, size, 3), dtype=np.uint8)
-    square[top : top + rows, left : left + columns] = np.asarray(scaled)
-    return square
+    rows, columns = framing.size
+    if not framing.stretch:
+        rows, columns = min(rows, height * columns // width), min(columns, width * rows // height)
+    scaled = Image.fromarray(frame).resize(
+        (max(1, columns), max(1, rows)), Image.Resampling.BILINEAR, reducing_gap=2.0
+    )
+    return centred(np.asarray(scaled), framing)
+
+
+def centred(picture: np.ndarray, framing: Framing) -> np.ndarray:
+    """[h, w, 3] on the framing's border. An odd pixel goes to the bottom or the right."""
+    rows, columns = picture.shape[:2]
+    top, left = (framing.height - rows) // 2, (framing.width - columns) // 2
+    whole = np.full((*framing.size, 3), framing.border, dtype=picture.dtype)
+    whole[top : top + rows, left : left + columns] = picture
+    return whole

@@ -1,23 +1,55 @@
 """Reads and writes safetensors files strictly: a load either sets every tensor or names the fault."""
 
-from collections.abc import Mapping
+import json
+import math
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
+import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 from torch import Tensor
 
 from actuo.errors import ActuoError
 from actuo.files import atomic_write
 
+_MAX_SMALL_VALUES = 1 << 24
+_TYPES = {
+    torch.float64: "F64",
+    torch.float32: "F32",
+    torch.float16: "F16",
+    torch.bfloat16: "BF16",
+    torch.int64: "I64",
+    torch.int32: "I32",
+    torch.uint8: "U8",
+    torch.bool: "BOOL",
+}
 
-def write_tensors(path: Path, tensors: Mapping[str, Tensor], step: int) -> None:
-    contiguous = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    with atomic_write(path) as partial:
-        try:
-            save_file(contiguous, partial, metadata={"step": str(step)})
-        except SafetensorError as error:
-            raise ActuoError(f"Cannot write {path}: {error}") from error
+
+def write_tensors(
+    path: Path, tensors: Mapping[str, Tensor], step: int, value: Callable[[str], Tensor] | None = None
+) -> None:
+    """One tensor at a time, where the library's writer would need them all in the host's memory at once.
+
+    With `value`, which is asked for each name in `stored_order`, `tensors` give only shapes and types.
+    """
+    names, end = stored_order(tensors), 0
+    entries: dict[str, object] = {"__metadata__": {"step": str(step)}}
+    for name in names:
+        tensor = tensors[name]
+        start, end = end, end + tensor.numel() * tensor.element_size()
+        entries[name] = {"dtype": _TYPES[tensor.dtype], "shape": tensor.shape, "data_offsets": [start, end]}
+    header = json.dumps(entries, separators=(",", ":")).encode()
+    header += b" " * (-len(header) % 8)
+    with atomic_write(path) as partial, partial.open("wb") as file:
+        file.write(len(header).to_bytes(8, "little") + header)
+        for tensor in map(value or tensors.__getitem__, names):
+            file.write(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+
+
+def stored_order(tensors: Mapping[str, Tensor]) -> list[str]:
+    """The widest types first, so that every tensor is aligned."""
+    return sorted(tensors, key=lambda name: (-tensors[name].element_size(), name))
 
 
 def read_step(path: Path) -> int:
@@ -31,6 +63,13 @@ def read_step(path: Path) -> int:
 
 def read_tensors(path: Path, expected: Mapping[str, Tensor], allow_extra: bool = False) -> dict[str, Tensor]:
     """The tensors named in `expected`, checked against its shapes and cast to its types."""
+    return dict(each_tensor(path, expected, allow_extra))
+
+
+def each_tensor(
+    path: Path, expected: Mapping[str, Tensor], allow_extra: bool = False
+) -> Iterator[tuple[str, Tensor]]:
+    """The same, one at a time and in the order of `expected`."""
     try:
         found = load_file(path)
     except (OSError, SafetensorError) as error:
@@ -39,17 +78,28 @@ def read_tensors(path: Path, expected: Mapping[str, Tensor], allow_extra: bool =
         raise ActuoError(f"{path} lacks the tensor {name!r}. It belongs to another model, or is damaged.")
     for name in [] if allow_extra else sorted(found.keys() - expected.keys()):
         raise ActuoError(f"{path} has the extra tensor {name!r}. It belongs to another model.")
-    tensors = {}
     for name, wanted in expected.items():
         if found[name].shape != wanted.shape:
             raise ActuoError(
                 f"{path}: {name!r} has shape {list(found[name].shape)}, not {list(wanted.shape)}."
             )
         # A copy, since the file is memory-mapped and someone may write over it while a policy runs.
-        tensors[name] = found[name].to(wanted.dtype, copy=True)
-        if not tensors[name].isfinite().all():
+        tensor = found[name].to(wanted.dtype, copy=True)
+        if not tensor.isfinite().all():
             raise ActuoError(f"{path}: {name!r} holds values that are not finite.")
-    return tensors
+        yield name, tensor
+
+
+def read_small_tensors(path: Path, prefix: str = "") -> dict[str, Tensor]:
+    """Those whose names begin with `prefix`, such as statistics. Their shapes are not known beforehand."""
+    try:
+        with safe_open(path, "pt") as file:
+            names = [name for name in file.keys() if name.startswith(prefix)]  # noqa: SIM118 (it is no dict)
+            if sum(math.prod(file.get_slice(name).get_shape()) for name in names) > _MAX_SMALL_VALUES:
+                raise ActuoError(f"{path} is over the limit of {_MAX_SMALL_VALUES:,} numbers of statistics.")
+            return {name: file.get_tensor(name) for name in names}
+    except (OSError, SafetensorError) as error:
+        raise _unreadable(path, error) from error
 
 
 def _unreadable(path: Path, error: Exception) -> ActuoError:

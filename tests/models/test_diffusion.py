@@ -24,9 +24,12 @@ def test_the_worked_example():
     assert diffusion.estimate_clean(noisy, torch.tensor(0.95), 0.9).item() == pytest.approx(0.51667, abs=1e-5)
 
 
-def test_the_schedule_is_that_of_diffusers():
-    expected = DDPMScheduler(**SCHEDULE).alphas_cumprod
-    torch.testing.assert_close(torch.tensor(diffusion.ALPHA_BARS), expected, rtol=1e-4, atol=0)
+@pytest.mark.parametrize("steps", [50, 100, 1000])
+@pytest.mark.parametrize("shape", ["cosine", "linear", "scaled_linear", "sigmoid"])
+def test_the_schedules_are_those_of_diffusers(shape, steps):
+    expected = DDPMScheduler(steps, 0.001, 0.03, shape.replace("cosine", "squaredcos_cap_v2")).alphas_cumprod
+    ours = diffusion.NoiseSchedule(shape, steps, 0.001, 0.03).alpha_bars
+    torch.testing.assert_close(torch.tensor(ours), expected, rtol=1e-4, atol=0)
 
 
 @pytest.mark.parametrize("preconditioned", [False, True])

@@ -5,32 +5,44 @@
 | angle | cosine and sine | the wrapped difference, in radians |
 | rotation | two rows of the matrix | the composed turn, as axis × angle |
 | anything else | as it is | the difference |
+
+An embodiment with `conventions` follows those in place of all this.
 """
 
 import numpy as np
 
 from actuo import rotations
+from actuo.codec import conventions
 from actuo.codec.view import Viewpoint
 from actuo.embodiment import Embodiment, Part, split_parts
 
 
 def state_width(embodiment: Embodiment) -> int:
-    return sum(map(_width, embodiment.state))
+    return sum(_widths(embodiment, embodiment.state))
 
 
 def action_width(embodiment: Embodiment) -> int:
-    return sum(map(_width, embodiment.action))
+    return sum(_widths(embodiment, embodiment.action))
+
+
+def is_relative(embodiment: Embodiment) -> bool:
+    """Whether any action is learned as an offset from the state."""
+    if embodiment.conventions:
+        return bool(embodiment.conventions.relative)
+    return any(part.relative_to for part in embodiment.action)
 
 
 def motion_features(embodiment: Embodiment) -> np.ndarray:
     """bool [action features]: those of deltas and velocities."""
     return np.repeat(
-        [part.mode != "absolute" for part in embodiment.action], list(map(_width, embodiment.action))
+        [part.mode != "absolute" for part in embodiment.action], _widths(embodiment, embodiment.action)
     )
 
 
 def state_features(embodiment: Embodiment, state: np.ndarray) -> np.ndarray:
     """[..., state size] to [..., state features]."""
+    if embodiment.conventions:
+        return conventions.state_features(embodiment.conventions, state)
     view, features = Viewpoint.of(embodiment, state), []
     for part, values in split_parts(embodiment.state, state):
         share = _encode(part, values, None)
@@ -40,6 +52,8 @@ def state_features(embodiment: Embodiment, state: np.ndarray) -> np.ndarray:
 
 def action_features(embodiment: Embodiment, actions: np.ndarray, state: np.ndarray) -> np.ndarray:
     """Chunks [B, H, action size] that begin at `state` [B, state size], to [B, H, features]."""
+    if embodiment.conventions:
+        return conventions.action_features(embodiment.conventions, actions, state)
     view, features = Viewpoint.of(embodiment, state[:, None]), []
     for part, values in split_parts(embodiment.action, actions):
         share = _encode(part, values, _anchor(embodiment, part, state))
@@ -55,12 +69,18 @@ def actions_from_features(
     A chunk starts near its state if it is relative, and else near `middle` [action size], so that data in
     0 to 2π is not answered in -π to π.
     """
+    if embodiment.conventions:
+        return conventions.actions_from_features(embodiment.conventions, features, state)
     view, actions = Viewpoint.of(embodiment, state[:, None]), []
     shares = np.split(features, np.cumsum([_width(part) for part in embodiment.action])[:-1], axis=-1)
     for (part, near), share in zip(split_parts(embodiment.action, middle[None, None]), shares, strict=True):
         share = view.leave(part, share) if view else share
         actions.append(_decode(part, share, _anchor(embodiment, part, state), near))
     return np.concatenate(actions, axis=-1)
+
+
+def _widths(embodiment: Embodiment, parts: tuple[Part, ...]) -> list[int]:
+    return [part.size if embodiment.conventions else _width(part) for part in parts]
 
 
 def _width(part: Part) -> int:

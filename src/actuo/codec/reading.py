@@ -26,7 +26,7 @@ class Readings:
 
 def read_observation(observation: Mapping[str, Any], embodiment: Embodiment, shapes: Shapes) -> Readings:
     """A batch of one."""
-    size = shapes.image_size
+    observation, size = _flattened(observation, embodiment), shapes.image_size
     images = np.zeros((1, shapes.history, len(embodiment.cameras), size, size, 3), dtype=np.uint8)
     present = [_has_camera(observation, camera, embodiment) for camera in embodiment.cameras]
     for slot in np.flatnonzero(present):
@@ -35,6 +35,14 @@ def read_observation(observation: Mapping[str, Any], embodiment: Embodiment, sha
     state = _read_state(observation, embodiment, shapes.history)
     prompt = _read_prompt(observation) if shapes.instruction else ""
     return Readings(state[None], images, np.array([present], dtype=bool), [prompt])
+
+
+def _flattened(observation: Mapping[str, Any], embodiment: Embodiment) -> Mapping[str, Any]:
+    """A key such as `images/top` may come as a dict within the observation, as from openpi's ALOHA client."""
+    groups = {key.partition("/")[0] for key in embodiment.observation_keys if "/" in key}
+    nested = {group: observation[group] for group in groups if isinstance(observation.get(group), Mapping)}
+    inner = {f"{group}/{key}": value for group in nested for key, value in nested[group].items()}
+    return inner | dict(observation) if inner else observation
 
 
 def read_array(observation: Mapping[str, Any], key: str) -> np.ndarray:
@@ -116,6 +124,8 @@ def _read_prompt(observation: Mapping[str, Any]) -> str:
     prompt = observation.get("prompt", "")
     if isinstance(prompt, np.ndarray) and prompt.size == 1:
         prompt = prompt.item()
+    if isinstance(prompt, bytes):  # As TensorFlow's datasets hold them, and openpi takes them.
+        prompt = prompt.decode(errors="replace")
     if not isinstance(prompt, str):
         raise ActuoError(f"'prompt' must be one string, not {type(prompt).__name__}.")
     return prompt

@@ -6,6 +6,7 @@ frame is decoded when it is asked for, to the same bytes, so the cache's state n
 
 import hashlib
 import logging
+import math
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from importlib.metadata import distributions
@@ -18,7 +19,7 @@ from actuo.data.dataset import Episode, FrameSource
 from actuo.data.parallel import map_on_cores
 from actuo.data.stored import key_of
 from actuo.errors import ActuoError
-from actuo.images import fit_image
+from actuo.images import Framing, fit_image
 
 logger = logging.getLogger(__name__)
 _said: dict[str, object] = {}
@@ -41,15 +42,16 @@ class FrameStore:
         self,
         episodes: Sequence[Episode],
         key: str,
-        size: int,
+        size: int | Framing,
         advance: Callable[[int], None] = lambda _: None,
     ) -> None:
         """Fills the cache as far as its budget allows; `advance` is told how many more frames are ready."""
-        self._size = size
-        self._frame_bytes = size * size * 3
+        self._framing = Framing.of(size)
+        self._shape = (*self._framing.size, 3)
+        self._frame_bytes = math.prod(self._shape)
         self._cache = Cache()
         self._unwritable = False
-        cut = partial(self._cut, key, _method(size))
+        cut = partial(self._cut, key, _method(self._framing))
         self._pieces = [piece for pieces in map_on_cores(cut, episodes) for piece in pieces]
         self._first_rows = np.cumsum([0] + [piece.stop - piece.start for piece in self._pieces])
         self._uncached = self._fill(advance)
@@ -60,9 +62,9 @@ class FrameStore:
         return bool(self._uncached)
 
     def take(self, rows: np.ndarray) -> np.ndarray:
-        """Frame numbers [...] to uint8 [..., size, size, 3]. Thread-safe."""
+        """Frame numbers [...] to uint8 [..., height, width, 3]. Thread-safe."""
         flat = rows.ravel()
-        frames = np.empty((len(flat), self._size, self._size, 3), dtype=np.uint8)
+        frames = np.empty((len(flat), *self._shape), dtype=np.uint8)
         numbers = self._first_rows.searchsorted(flat, side="right") - 1
         offsets = flat - self._first_rows[numbers]
         # Consecutive frames of one piece, such as a sample's history, are fetched together.
@@ -133,7 +135,7 @@ class FrameStore:
             with self._cache.claim(piece.name, wait):
                 if self._cache.holds(piece.name):
                     return True
-                frames = np.empty((piece.stop - piece.start, self._size, self._size, 3), dtype=np.uint8)
+                frames = np.empty((piece.stop - piece.start, *self._shape), dtype=np.uint8)
                 self._decode(piece.source, piece.start, frames)
                 if piece.source.content_key() != piece.content:  # Later runs would get the wrong frames.
                     raise ActuoError(f"{piece.source.location} changed while it was read. Start again.")
@@ -163,17 +165,17 @@ class FrameStore:
 
     def _decode(self, source: FrameSource, start: int, out: np.ndarray) -> None:
         for row, frame in enumerate(source.read(start, start + len(out))):
-            out[row] = fit_image(frame, self._size)
+            out[row] = fit_image(frame, self._framing)
 
 
 @cache
-def _method(size: int) -> str:
+def _method(framing: Framing) -> str:
     """Identifies how stored bytes become frames: the libraries, and what resizing does to test pictures."""
     versions = [each.version for name in ("actuo", "av", "pillow") for each in distributions(name=name)]
-    digest = hashlib.sha256(repr((size, versions)).encode())
-    for height, width in ((11, 7), (size + 1, 2 * size), (480, 640)):
+    digest = hashlib.sha256(repr((framing, versions)).encode())
+    for height, width in ((11, 7), (framing.height + 1, 2 * framing.width), (480, 640)):
         noise = hashlib.shake_128().digest(height * width * 3)
-        digest.update(fit_image(np.frombuffer(noise, np.uint8).reshape(height, width, 3), size).tobytes())
+        digest.update(fit_image(np.frombuffer(noise, np.uint8).reshape(height, width, 3), framing).tobytes())
     return digest.hexdigest()
 
 

@@ -9,13 +9,14 @@ from actuo.embodiment import Camera, Embodiment, Part
 def embodiment_toml(embodiment: Embodiment) -> str:
     """`widths` is left out, as the data fills it in."""
     tables = ("cameras", "state", "action", "labels")
-    blocks = [_entries(embodiment, {*tables, "view", "settings", "widths"})]
+    blocks = [_entries(embodiment, {*tables, "view", "conventions", "settings", "widths"})]
     if embodiment.settings:
         blocks.append(
             "[settings]\n" + "".join(f"{_value(k)} = {_value(v)}\n" for k, v in embodiment.settings.items())
         )
-    if embodiment.view:
-        blocks.append(f"[view]\n{_entries(embodiment.view, set())}")
+    for name in ("view", "conventions"):
+        if entries := getattr(embodiment, name):
+            blocks.append(f"[{name}]\n{_entries(entries, set())}")
     for table in tables:
         blocks += [f"[[{table}]]\n{_entries(item, _implied(item))}" for item in getattr(embodiment, table)]
     return "\n".join(blocks)

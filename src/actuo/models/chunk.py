@@ -32,10 +32,25 @@ class NetworkConfig:
     level_width: int = 128  # Of the U-Net's embedding of the noise level.
     heads: int = 4  # These two are the transformer's.
     dropout: float = 0.0
+    widths: tuple[int, ...] = ()  # The rest are the U-Net's: its stages, where they do not double,
+    kernel: int = 5
+    groups: int = 8
+    gains: bool = True  # and whether FiLM scales as well as shifts.
 
     def __post_init__(self) -> None:
         if not (0 < self.width <= 8192 and 0 < self.depth <= 64):
             raise ActuoError(f"A network's width must be from 1 to 8192, and its depth from 1 to 64: {self}.")
+        if self.kind != "unet":
+            return
+        sizes = (*self.stage_widths, self.level_width, self.kernel, self.groups)
+        if len(self.stage_widths) > 10 or not all(0 < size <= 1 << 15 for size in sizes):
+            raise ActuoError(f"A U-Net has at most 10 stages, and sizes from 1 to 32,768: {self}.")
+        if self.kernel % 2 == 0 or self.level_width % 2 or any(w % self.groups for w in self.stage_widths):
+            raise ActuoError(f"A U-Net needs an odd kernel, an even level width, and whole groups: {self}.")
+
+    @property
+    def stage_widths(self) -> tuple[int, ...]:
+        return self.widths or tuple(self.width << stage for stage in range(self.depth))
 
 
 @dataclass(frozen=True)
@@ -55,10 +70,15 @@ class GenerativeConfig(ChunkConfig):
     max_committed: int = 0  # Training shows up to so many first steps clean, and at most half the chunk.
 
     def __post_init__(self) -> None:
-        if not 1 <= self.sampling_steps <= 100:
-            raise ActuoError(f"Sampling steps must be from 1 to 100, not {self.sampling_steps}.")
+        most = self.most_sampling_steps
+        if not 1 <= self.sampling_steps <= most:
+            raise ActuoError(f"Sampling steps must be from 1 to {most}, not {self.sampling_steps}.")
         if not 0 <= self.temperature <= 2:
             raise ActuoError(f"The temperature must be from 0 to 2, not {self.temperature}.")
+
+    @property
+    def most_sampling_steps(self) -> int:
+        return 100
 
 
 @dataclass(frozen=True)
@@ -84,10 +104,15 @@ def chunk_targets(batch: Batch) -> Tensor:
 def chunk_mean(errors: Tensor, action_mask: Tensor, step_mask: Tensor, committed: Committed | None) -> Tensor:
     """Of [N, H, A], but for committed steps. Samples count alike, however many dimensions each robot has."""
     per_step = errors.where(action_mask[:, None], 0).sum(dim=2) / action_mask.sum(1, keepdim=True)
-    weights = torch.where(step_mask, 1.0, _REST_WEIGHT)
+    weights = step_weights(step_mask)
     if committed is not None:
-        weights = weights * ~committed.mask
+        per_step = per_step * ~committed.mask
+    # Committed steps count as no error, so that the divisor is known from the batch alone.
     return (per_step * weights).sum() / weights.sum()
+
+
+def step_weights(step_mask: Tensor) -> Tensor:
+    return torch.where(step_mask, 1.0, _REST_WEIGHT)
 
 
 class ChunkModel(Model):
@@ -131,6 +156,10 @@ class ChunkModel(Model):
         repeated, actions, action_mask, step_mask = (_repeat(tensor, draws) for tensor in tensors)
         return Targets(repeated, actions, action_mask, step_mask, self._label_terms(context, batch))
 
+    def loss_sizes(self, batch: Batch) -> dict[str, Tensor]:
+        sizes = dict.fromkeys(("action", "flow", "noise"), step_weights(batch.step_mask).sum())
+        return sizes if batch.label_mask is None else sizes | {"labels": batch.label_mask.sum()}
+
     def _label_terms(self, context: Tensor, batch: Batch) -> dict[str, Tensor]:
         """Asking for labels, such as where the target is, teaches the encoder sooner than actions do."""
         if self.labeller is None or batch.labels is None or batch.label_mask is None:
@@ -150,8 +179,8 @@ def _build_network(config: NetworkConfig, shapes: Shapes, context: int) -> nn.Mo
         case "mlp":
             return ChunkMLP(action, horizon, history * context, width, depth)
         case "unet":
-            widths = tuple(width << stage for stage in range(depth))
-            return ChunkUNet(action, history * context, widths, config.level_width)
+            layout = (config.stage_widths, config.level_width, config.kernel, config.groups, config.gains)
+            return ChunkUNet(action, history * context, *layout)
         case "transformer":
             return ChunkTransformer(
                 action, horizon, history, context, width, depth, config.heads, config.dropout

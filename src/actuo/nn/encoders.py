@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import dataclass
+from operator import mul
 
 import torch
 from torch import Tensor, nn
 
 from actuo.batch import CONTROL_MODES, MAX_EMBODIMENTS, Observation, Shapes
+from actuo.errors import ActuoError
 from actuo.nn import augment
 from actuo.nn.resnet import Norm, ResNet, Stem
 
@@ -24,6 +26,30 @@ class VisionConfig:
     crop: float = 1.0  # The share of a frame's side that the network sees.
     shift: float = 1 / 24  # How far training moves that window, as a share of the side.
     jitter: float = 0.2  # How far training changes brightness and contrast.
+    depths: tuple[int, ...] = ()  # In place of `blocks`, where stages differ.
+    bottleneck: bool = False
+    window: tuple[float, ...] = ()  # In place of `crop`: top, left, height and width, as shares of the frame.
+
+    def __post_init__(self) -> None:
+        depths = self.stage_depths
+        if not (0 < len(depths) == len(self.widths) <= 8 and all(0 < depth <= 64 for depth in depths)):
+            raise ActuoError(f"A ResNet needs from 1 to 8 stages, each of 1 to 64 blocks: {self}.")
+        if not all(0 < size <= 8192 for size in (*self.widths, self.keypoints)):
+            raise ActuoError(f"A ResNet's widths and keypoints must be from 1 to 8192: {self}.")
+        if len(self.window) not in (0, 4) or not all(0 <= share <= 1 for share in (self.crop, *self.window)):
+            raise ActuoError(f"A crop is one share from 0 to 1, and a window four: {self}.")
+
+    @property
+    def stage_depths(self) -> tuple[int, ...]:
+        return self.depths or (self.blocks,) * len(self.widths)
+
+    def window_of(self, height: int, width: int) -> tuple[int, int, int, int]:
+        """Top, left, height and width, in pixels."""
+        if self.window:
+            top, left, rows, columns = (round(x) for x in map(mul, self.window, (height, width) * 2))
+            return top, left, rows, columns
+        rows, columns = round(self.crop * height), round(self.crop * width)
+        return (height - rows) // 2, (width - columns) // 2, rows, columns
 
     @property
     def smallest_image(self) -> int:
@@ -41,7 +67,9 @@ class CameraEncoder(nn.Module):
         super().__init__()
         self.config = config
         self.width = 2 * config.keypoints
-        self.backbone = ResNet(config.widths, config.blocks, config.stem, config.norm)
+        self.backbone = ResNet(
+            config.widths, config.stage_depths, config.stem, config.norm, config.bottleneck
+        )
         self.heatmaps = nn.Conv2d(config.widths[-1], config.keypoints, 1)
         self.output = nn.Linear(self.width, self.width)
         self.film = nn.Linear(_TEXT_WIDTH, 2 * sum(config.widths)) if instruction else None
