@@ -1,6 +1,7 @@
 """Opens any policy by its source. A remote one needs no torch."""
 
 from pathlib import Path
+from typing import Literal
 
 from actuo.errors import ActuoError
 from actuo.interface import Policy
@@ -11,6 +12,8 @@ def load_policy(
     *,
     embodiment: str | None = None,
     device: str | None = None,
+    precision: Literal["auto", "float32", "bf16", "fp8"] = "auto",
+    fused: bool = True,
     sampler: str | None = None,
     sampling_steps: int | None = None,
     temperature: float | None = None,
@@ -25,7 +28,7 @@ def load_policy(
     if str(source).startswith(("ws://", "wss://")):
         from actuo.client import RemotePolicy
 
-        if sampling or device:
+        if sampling or device or precision != "auto" or not fused:
             raise ActuoError(
                 f"Give the device and sampling options to the server at {source}, not its client."
             )
@@ -38,4 +41,4 @@ def load_policy(
     from actuo.policy import LocalPolicy
 
     manifest, model = load_checkpoint(source, sampling)
-    return LocalPolicy(manifest, Engine(model, pick_device(device)), embodiment)
+    return LocalPolicy(manifest, Engine(model, pick_device(device), precision, fused), embodiment)

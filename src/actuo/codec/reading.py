@@ -38,7 +38,7 @@ def read_observation(observation: Mapping[str, Any], embodiment: Embodiment, sha
 
 
 def _flattened(observation: Mapping[str, Any], embodiment: Embodiment) -> Mapping[str, Any]:
-    """A key such as `images/top` may come as a dict within the observation, as from openpi's ALOHA client."""
+    """A key such as `images/top` may come in a dict of its own, as from openpi's ALOHA client."""
     groups = {key.partition("/")[0] for key in embodiment.observation_keys if "/" in key}
     nested = {group: observation[group] for group in groups if isinstance(observation.get(group), Mapping)}
     inner = {f"{group}/{key}": value for group in nested for key, value in nested[group].items()}

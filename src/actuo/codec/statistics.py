@@ -37,9 +37,11 @@ class Statistics:
             rows.append([column.mean(), column.std(), *np.quantile(column, [0, 1, 0.01, 0.99])])
         return Statistics(*map(tuple, np.reshape(rows, (-1, 6)).T.tolist()))
 
-    def centre_and_scale(self, scaling: Scaling) -> tuple[np.ndarray, np.ndarray]:
-        """Model space is (value - centre) / scale."""
+    def centre_and_scale(self, scaling: Scaling | None) -> tuple[np.ndarray, np.ndarray]:
+        """Model space is (value - centre) / scale. With no `scaling`, those are `mean` and `std` exactly."""
         mean, std, low, high, q01, q99 = (np.array(values) for values in vars(self).values())
+        if scaling is None:
+            return mean, std
         centre, scale = (high + low) / 2, (high - low) / 2
         if scaling == "standard":
             centre, scale = mean, np.maximum(std, np.maximum(high - mean, mean - low) / STANDARD_BOUND)
