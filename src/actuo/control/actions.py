@@ -30,10 +30,13 @@ class Slot:
     part: Part
     columns: slice
 
+    @property
+    def unit(self) -> str:
+        return (self.part.unit or "").removesuffix("/s")
+
     def read(self, action: np.ndarray) -> np.ndarray:
         """In metres or radians (a second), where the unit is one of length or angle."""
-        unit = (self.part.unit or "").removesuffix("/s")
-        return action[self.columns] * (UNITS[unit][1] if unit in UNITS else 1.0)
+        return action[self.columns] * (UNITS[self.unit][1] if self.unit in UNITS else 1.0)
 
     def change(self, action: np.ndarray, period: float) -> np.ndarray:
         """What a delta or a velocity adds in one period."""
@@ -85,8 +88,12 @@ class Layout:
             raise ActuoError(f"The action moves the tool, and also has the parts {list(left)}. {mend}")
         if not self.position and sum(left.values()) != joints:
             raise ActuoError(f"The arm has {joints} joints, but the action's parts have sizes {left}. {mend}")
-        if self.position and (self.position.part.unit or "m").removesuffix("/s") not in ("m", "cm", "mm"):
-            raise ActuoError(f"The tool's position must be in m, cm or mm, not {self.position.part.unit!r}.")
+        for slot in (*self.joints, self.position, self.rotation) if has_tool else ():
+            if slot and slot.unit not in (*UNITS, ""):
+                raise ActuoError(
+                    f"Part {slot.part.name!r} is in {slot.part.unit!r}, which an arm's model cannot follow. "
+                    f"Use one of {', '.join(UNITS)}, with /s for a velocity."
+                )
 
     def checked(self, action: object) -> np.ndarray | None:
         """The action as floats, or None if its values cannot be followed."""

@@ -64,7 +64,7 @@ class Arm:
         offsets = [site.pos, *model.jnt_pos, *model.jnt_pos]
         offsets += [model.body_pos[b] for b in _ancestors(model, site.bodyid[0]) if b > model.jnt_bodyid[0]]
         travel = np.abs(model.jnt_range[model.jnt_type == _SLIDE]).sum()
-        return float(np.linalg.norm(offsets, axis=1).sum() + travel)
+        return max(float(np.linalg.norm(offsets, axis=1).sum() + travel), 0.01)
 
 
 def load_arm(
@@ -130,6 +130,8 @@ def _from_spec(
     tool = _tool_site(name, spec, tool)
     for i, joint in enumerate(spec.joints):
         joint.name = joint.name or f"unnamed_joint_{i}"
+    for body in spec.bodies:
+        body.gravcomp = 0.0  # The controller bears the weight, and would else bear it a second time.
     whole = spec.compile()
     bodies = _ancestors(whole, whole.site(tool).bodyid[0])
     ids = [i for i in range(whole.njnt) if whole.jnt_bodyid[i] in bodies]

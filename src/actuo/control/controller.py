@@ -85,8 +85,8 @@ class Controller:
         self.workspace = settings.workspace or (arm.default_workspace() if arm else None)
         self._layout = layout = Layout(action, len(self.limits), arm is not None, settings.passthrough)
         self._wrapping = layout.wrapping()
-        speeds, oriented = (settings.tool_speed, settings.tool_turn_speed), layout.rotation is not None
-        self._guide = Guide(self.limits, arm, self.workspace, self.dt, speeds, oriented, self.events)
+        speeds = settings.tool_speed, settings.tool_turn_speed
+        self._guide = Guide(self.limits, arm, self.workspace, self.dt, speeds, self.events)
         self._channels = [
             Channel(slot, settings.passthrough.get(slot.part.name), self.dt, self.events)
             for slot in layout.grippers + layout.passed
@@ -99,6 +99,7 @@ class Controller:
         """Starts at rest at the measured joints. `others` is as in `Command`: by default open, and zero."""
         self._measured = finite_vector("The joints' starting position", position, len(self.limits))
         self._guide.reset(self._measured)
+        self._began_at = self._measured  # An action with no rotation keeps the orientation of these joints.
         for channel in self._channels:
             channel.reset((others or {}).get(channel.name))
         if self._servo:
@@ -121,6 +122,8 @@ class Controller:
         guide, from_measured = self._guide, self.settings.delta_from == "measured"
         if self._layout.position:
             pose = guide.pose(self._measured) if from_measured else guide.last_pose()
+            if not self._layout.rotation:
+                pose = Pose(pose.position, guide.pose(self._began_at).quaternion)
             guide.head_for(self._layout.pose_target(values, pose, self.period), self.period)
         else:
             origin = self._measured if from_measured else guide.last_joints()
@@ -159,7 +162,8 @@ class Controller:
         self.stop()
         distance = np.abs(home.clip(self.limits.lower, self.limits.upper) - self._guide.tracker.end)
         duration = max(float((distance / (_HOMING_SHARE * self.limits.velocity)).max()), 0.5)
-        self._guide.head_for(home, duration, grace=0.2 / duration)
+        self._guide.head_for(home, duration)
+        self._began_at = home
 
     def tick(self, position: np.ndarray | None = None, velocity: np.ndarray | None = None) -> Command:
         """The command for the next `dt`, given the measured joints. Only a law needs the measurements."""
@@ -190,12 +194,16 @@ class Controller:
     @property
     def target(self) -> Pose:
         """The tool pose that the next delta adds to."""
+        self._check_arm()
         return self._guide.last_pose()
 
     def tool_pose(self, joints: np.ndarray) -> Pose:
+        self._check_arm()
+        return self._guide.pose(joints)
+
+    def _check_arm(self) -> None:
         if self.arm is None:
             raise ActuoError("A tool pose needs the arm's MJCF or URDF file, not only its limits.")
-        return self._guide.pose(joints)
 
     def _watch(self, position: np.ndarray | None, velocity: np.ndarray | None) -> bool:
         """Stops the arm when targets, cameras or measurements fail. False if the measurement is no use."""

@@ -11,15 +11,21 @@ from actuo.control.limits import Box, Limits
 from actuo.control.tracker import Tracker
 from actuo.control.workspace import Workspace
 
-_LONGEST_STEP_S = 0.1  # Between waypoints. Joints move linearly from one to the next, so they must be near.
-_GRACE = 0.25  # The share of a period by which the next goal may be late before the arm begins to brake.
-_FOLLOWING_S = 0.1  # A joint is blocked when it trails its set-point by this much travel at full speed.
+_STEP_S = 0.07  # Between waypoints. Joints move linearly from one to the next, so they must be near.
+# The share of a period by which the next goal may be late before the arm brakes.
+_LEAST_GRACE, _FIRST_GRACE, _MOST_GRACE = 0.04, 0.14, 0.33
+# A joint is blocked when it trails its set-point by this much travel at full speed, and share of its range.
+_FOLLOWING_S, _FOLLOWING_SHARE = 0.1, 0.025
 _REACHED_M, _REACHED_RAD = 5e-4, 4e-3
 
 
 class Guide:
     """Each waypoint's trajectory ends at rest on it, so nothing overshoots. But it is stretched in time so
-    that the arm still cruises, at the speed of the goals, when the next waypoint replaces it."""
+    that the arm still cruises, at the speed of the goals, when the next waypoint replaces it.
+
+    Waypoints are due one step apart, whenever they come. So a late goal slows the arm once, and leaves it
+    that much further behind, which absorbs the same lateness from then on.
+    """
 
     def __init__(
         self,
@@ -28,14 +34,14 @@ class Guide:
         box: Box | None,
         dt: float,
         tool_speeds: tuple[float, float],
-        oriented: bool,
         events: Events,
     ) -> None:
         self._workspace = Workspace(box, arm) if arm and box else None
         self.tracker = Tracker(limits, dt, self._workspace.admit) if self._workspace else Tracker(limits, dt)
-        self._solver = InverseKinematics(arm, oriented) if arm else None
+        self._solver = InverseKinematics(arm) if arm else None
         self._limits, self._dt, self._tool_speeds, self._events = limits, dt, tool_speeds, events
-        self._oriented = oriented
+        span = np.nan_to_num(limits.upper - limits.lower, posinf=0.0)
+        self._most_lead = np.maximum(_FOLLOWING_S * limits.velocity, _FOLLOWING_SHARE * span)
         self.reset(self.tracker.position)
 
     def reset(self, joints: np.ndarray) -> None:
@@ -45,7 +51,8 @@ class Guide:
         self._goal: np.ndarray | Pose | None = None
         self._is_active = self._is_braking = self._fell_short = False
         self._steps_left = self._ticks_to_step = 0
-        self._step_s = self._grace_s = 0.0
+        self._step_s = self._period = 0.0
+        self._due_in = 0.0  # Seconds until the last waypoint would be passed at cruising speed.
 
     @property
     def at_rest(self) -> bool:
@@ -66,7 +73,8 @@ class Guide:
             else self.pose(self.tracker.end)
         )
 
-    def head_for(self, goal: np.ndarray | Pose, period: float, grace: float = _GRACE) -> None:
+    def head_for(self, goal: np.ndarray | Pose, period: float) -> None:
+        """Covers the way to `goal` in `period` seconds, if the limits allow."""
         if not isinstance(goal, Pose):
             if ((goal < self._limits.lower) | (goal > self._limits.upper)).any():
                 self._events.note("joint_limit")
@@ -77,9 +85,9 @@ class Guide:
                 self._events.note("workspace")
             goal = Pose(inside, goal.quaternion)
         self._goal, self._is_active, self._is_braking, self._fell_short = goal, True, False, False
-        self._steps_left, self._ticks_to_step = math.ceil(period / _LONGEST_STEP_S - 1e-6), 0
-        self._steps_left = max(self._steps_left, 1)
-        self._step_s, self._grace_s = max(period / self._steps_left, self._dt), grace * period
+        self._steps_left = max(round(period / max(_STEP_S, self._dt)), 1)
+        self._step_s, self._ticks_to_step = max(period / self._steps_left, self._dt), 0
+        self._period = min(period, 1.0)  # A long move, as to home, needs no long grace.
 
     def stop(self) -> None:
         self._goal, self._is_active, self._is_braking = None, False, True
@@ -92,6 +100,7 @@ class Guide:
                 self._step(measured)
                 self._ticks_to_step = math.ceil(self._step_s / self._dt - 1e-6)
             self._ticks_to_step -= 1
+        self._due_in -= self._dt
         self.tracker.tick()
 
     def _step(self, measured: np.ndarray | None) -> None:
@@ -109,7 +118,7 @@ class Guide:
         speed = np.abs(waypoint - last) / self._step_s
         is_moving = bool((speed > 1e-5 * tracker.max_velocity).any())
         if is_moving:
-            duration = self._step_s + self._grace_s + tracker.braking_time(speed)
+            duration = self._schedule(speed)
             for part in (1.0, 0.5, 0.25):
                 if tracker.move(last + part * (waypoint - last), duration):
                     break
@@ -121,6 +130,16 @@ class Guide:
         self._fell_short = is_blocked or trouble is not None
         self._is_active = self._steps_left > 0 or is_blocked or (self._fell_short and is_moving)
 
+    def _schedule(self, speed: np.ndarray) -> float:
+        """How long the way to a new waypoint is to take, its braking included."""
+        delay = (
+            self.tracker.braking_time(speed) / 2
+        )  # Braking arrives this much later than cruising on would.
+        grace = (self._due_in - delay) / self._period
+        grace = _FIRST_GRACE if self.tracker.at_rest else min(max(grace, _LEAST_GRACE), _MOST_GRACE)
+        self._due_in = self._step_s + grace * self._period + delay
+        return self._due_in + delay
+
     def _bounds(self, measured: np.ndarray | None) -> tuple[np.ndarray, np.ndarray, bool]:
         """Where the next waypoint may lie, and whether something holds the arm back."""
         tracker = self.tracker
@@ -128,7 +147,7 @@ class Guide:
         least, most = tracker.end - travel, tracker.end + travel
         lower, upper = tracker.lower.clip(least, most), tracker.upper.clip(least, most)
         if measured is not None:
-            lead = (tracker.position - measured) / (_FOLLOWING_S * self._limits.velocity)
+            lead = (tracker.position - measured) / self._most_lead
             if np.abs(lead).max() > 1:  # A set-point that ran on would make the arm leap once it is free.
                 here = tracker.position.clip(lower, upper)
                 return np.where(lead < -1, here, lower), np.where(lead > 1, here, upper), True
@@ -141,7 +160,7 @@ class Guide:
         solver, last = self._solver, self.tracker.end
         assert solver is not None
         start = self.pose(last)
-        shift, turn = share * (goal.position - start.position), share * start.turn_to(goal) * self._oriented
+        shift, turn = share * (goal.position - start.position), share * start.turn_to(goal)
         too_fast = [
             max(length(change) / (speed * self._step_s), 1.0)
             for change, speed in zip((shift, turn), self._tool_speeds, strict=True)

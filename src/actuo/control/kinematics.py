@@ -76,7 +76,7 @@ class Kinematics:
 
 def joints_for(arm: Arm, pose: Pose) -> np.ndarray:
     """Joints on home's branch that bring the tool as near to `pose` as it can come."""
-    solver, joints = InverseKinematics(arm, oriented=True), arm.home
+    solver, joints = InverseKinematics(arm), arm.home
     margin = np.minimum(0.02, (arm.limits.upper - arm.limits.lower) / 50)
     lower, upper = arm.limits.lower + margin, arm.limits.upper - margin
     for _ in range(30):
@@ -103,13 +103,12 @@ class InverseKinematics:
     """Levenberg-Marquardt steps through mink. Only steps that bring the tool nearer are kept, so the arm
     comes to rest before a target out of reach, and does not shake about a singularity."""
 
-    def __init__(self, arm: Arm, oriented: bool) -> None:
+    def __init__(self, arm: Arm) -> None:
         self.forward = Kinematics(arm)
         self._home, self._reach = arm.home, arm.reach
-        self._needed = 6 if oriented else 3
         # With under six joints an orientation gets only what position leaves free.
-        self.holds_orientation = oriented and len(arm.joints) >= 6
-        self._turn_cost = self._reach * (0.15 if self.holds_orientation else 0.005) * oriented
+        self.holds_orientation = len(arm.joints) >= 6
+        self._turn_cost = self._reach * (0.15 if self.holds_orientation else 0.005)
         self._task = mink.FrameTask(arm.tool, "site", 1.0, self._turn_cost)
         self._configuration = mink.Configuration(arm.model)
         self._bounds = _Bounds(len(arm.joints))
@@ -123,7 +122,7 @@ class InverseKinematics:
         if error < _CONVERGED:
             return best
         joints = best
-        if len(start) > self._needed:  # Left alone, the elbow would drift as the tool goes round and round.
+        if len(start) > 6:  # Left alone, the elbow would drift as the tool goes round and round.
             pull = _POSTURE_GAIN * min(error / self._reach, 0.1)
             joints = (best + pull * (self._home - best)).clip(lower, upper)
         damping = _LEAST_DAMPING + 0.1 * error**2

@@ -95,7 +95,7 @@ class _PIDServo(Servo):
         self._p, self._d = (slowed * bandwidth) ** 2, 2 * ratio * slowed * bandwidth
         self._i = slowed * law.integral * dt
         # The sum may stand for only a small error, so that pressing on something winds up little.
-        self._most_sum = 0.02 * arm.limits.velocity
+        self._most_sum = 0.008 * arm.limits.velocity
         self._least_sum = -self._most_sum
 
     def reset(self) -> None:

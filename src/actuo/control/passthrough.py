@@ -19,19 +19,22 @@ class Channel:
         self._slot, self._events, part = slot, events, slot.part
         self.name = part.name
         self._is_gripper = part.kind == "gripper"
-        self._is_velocity = part.mode == "velocity" and not self._is_gripper
         given = vars(limits or _GRIPPER)
         limits = Limits(
             **{k: vector(f"The {k} limit of {part.name!r}", v, part.size) for k, v in given.items()}
         )
-        if self._is_velocity:  # The value is itself a rate, so each limit moves down one derivative.
+        self._gives_velocity = part.mode == "velocity" and not self._is_gripper
+        # A velocity with end stops is summed to a position. Without any, it is tracked as it is, and so each
+        # limit moves down one derivative.
+        self._tracks_velocity = self._gives_velocity and bool(np.isinf([limits.lower, limits.upper]).all())
+        if self._tracks_velocity:
             limits = Limits(-limits.velocity, limits.velocity, limits.acceleration, limits.jerk)
         self.tracker = Tracker(limits, dt, margin_s=0.0)
         self.reset(None)
 
     def reset(self, value: ArrayLike | None) -> None:
         tracker = self.tracker
-        if value is None:
+        if value is None or self._tracks_velocity:
             value = np.clip(1.0 if self._is_gripper else 0.0, tracker.lower, tracker.upper)
         self._target = finite_vector(f"The position of {self.name!r}", value, self._slot.part.size)
         tracker.reset(self._target)
@@ -39,7 +42,7 @@ class Channel:
 
     def send(self, action: np.ndarray, period: float) -> None:
         part, tracker = self._slot.part, self.tracker
-        if self._is_velocity:
+        if self._tracks_velocity:
             wanted = self._slot.read(action)
         elif part.open is not None and part.closed is not None:
             share = action[self._slot.columns] / (part.open - part.closed)
@@ -47,7 +50,7 @@ class Channel:
             wanted = origin + share * (period if part.mode == "velocity" else 1.0)
         else:
             wanted = self._slot.target(action, self._target, period)
-            if part.mode == "delta":  # What cannot be done in time is dropped, not saved up.
+            if part.mode != "absolute":  # What cannot be done in time is dropped, not saved up.
                 wanted = wanted.clip(
                     *(self._target + side * period * tracker.max_velocity for side in (-1, 1))
                 )
@@ -56,14 +59,14 @@ class Channel:
         if np.abs(target - wanted).max() > (0.25 if self._is_gripper else 1e-9):
             self._events.note("passthrough_limit")
         if (target != self._target).any():
-            spread = not (self._is_gripper or self._is_velocity)
+            spread = not (self._is_gripper or self._tracks_velocity)
             speed = np.minimum(np.abs(target - self._target) / period, tracker.max_velocity)
             self._duration = period + tracker.braking_time(speed) if spread else 0.0
             self._target, self._is_pending = target, True
 
     def stop(self) -> None:
         """A velocity falls to zero and a position brakes. A gripper keeps its command, and so its hold."""
-        if self._is_velocity:
+        if self._tracks_velocity:
             self._target, self._is_pending = np.zeros_like(self._target), True
         elif not self._is_gripper:
             self.tracker.brake()
@@ -73,7 +76,11 @@ class Channel:
         if self._is_pending:
             self._is_pending = not self.tracker.move(self._target, self._duration)
         self.tracker.tick()
-        return self.tracker.position
+        return (
+            self.tracker.velocity
+            if self._gives_velocity and not self._tracks_velocity
+            else self.tracker.position
+        )
 
     @property
     def at_rest(self) -> bool:

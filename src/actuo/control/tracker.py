@@ -98,12 +98,14 @@ class Tracker:
                 return False
         except ruckig.RuckigError:  # Its root finding fails now and then. The last trajectory still holds.
             return False
-        for now, reached, (lower, upper) in zip(start, trajectory.position_extrema, self._range, strict=True):
+        for now, swept, (lower, upper) in zip(start, trajectory.position_extrema, self._range, strict=True):
             # A joint that starts outside its range may come in, but go no further out.
-            if reached.min < min(lower, now) - 1e-10 or reached.max > max(upper, now) + 1e-10:
+            if swept.min < min(lower, now) - 1e-10 or swept.max > max(upper, now) + 1e-10:
                 return False
         if not self._is_allowed(trajectory):
             return False
         self._trajectory, self._time = trajectory, 0.0
-        self.end = np.array(trajectory.at_time(trajectory.duration)[0]) if end is None else end
+        reached = np.array(trajectory.at_time(trajectory.duration)[0])
+        # Rounding is dropped, so that a stop is exactly zero. Any more, dropped in one tick, would be a jerk.
+        self.end = end if end is not None and np.abs(end - reached).max() < 1e-12 else reached
         return True

@@ -1,5 +1,6 @@
 """Keeps the tool point inside a box, along whole trajectories."""
 
+import mujoco
 import numpy as np
 import ruckig
 
@@ -18,9 +19,10 @@ class Workspace:
     def __init__(self, box: Box, arm: Arm) -> None:
         self._box, self._kinematics = box, Kinematics(arm)
         self._lower, self._upper = np.add(box.lower, _TARGET_MARGIN), np.subtract(box.upper, _TARGET_MARGIN)
-        # A generous figure for the tool's acceleration: the three joints with most leverage, all at once.
+        # A generous figure for the tool's acceleration: three joints at their limits and at full reach.
         limits = arm.limits
-        self._acceleration = arm.reach * float(np.sum((limits.acceleration + limits.velocity**2)[:3]))
+        lever = np.where(arm.model.jnt_type == mujoco.mjtJoint.mjJNT_SLIDE, 1.0, arm.reach)
+        self._acceleration = float(np.sort(lever * (limits.acceleration + limits.velocity**2))[-3:].sum())
         self._excused = 0.0
         if self._room(arm.home.tolist()) < _LEAST_ROOM:
             point = self._kinematics.point(arm.home).round(3)
