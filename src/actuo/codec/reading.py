@@ -49,11 +49,11 @@ def read_array(observation: Mapping[str, Any], key: str) -> np.ndarray:
     if key not in observation:
         raise ActuoError(f"The observation has no {key!r}. {choices_hint(key, observation)}")
     try:
-        # Lists are numbers or nothing: as an array of text, one long string would set the size of every entry.
+        # Lists are numbers or nothing: in an array of text, one long string sets the size of every entry.
         given = observation[key]
         values = np.asarray(given, float if isinstance(given, list | tuple) else None)
     except (TypeError, ValueError, OverflowError, RuntimeError) as error:
-        raise ActuoError(f"{key!r} is not an array of numbers: {error}") from error
+        raise ActuoError(f"{key!r} must hold numbers, in an array: {error}") from error
     if values.dtype.kind not in "biuf":
         raise ActuoError(f"{key!r} must hold numbers, not {type(observation[key]).__name__} {values.dtype}.")
     return values
