@@ -2,12 +2,13 @@
 
 import logging
 import platform
+import sys
 import tempfile
 from collections.abc import Sequence
-from importlib.metadata import version
 from pathlib import Path
 from pkgutil import resolve_name
 
+import actuo
 from actuo.bench.figures import Figure
 from actuo.bench.setup import Setup, find_peer
 from actuo.data.parallel import cores
@@ -26,21 +27,35 @@ CASES = {
     "overhead": "actuo.bench.serving:overhead",
     "fleet": "actuo.bench.serving:fleet",
     "soak": "actuo.bench.serving_soak:soak",
+    "fast": "actuo.bench.tokens:fast",
+    "tracking": "actuo.bench.control:tracking",
+    "tick": "actuo.bench.control_tick:tick",
+    "hostile": "actuo.bench.control_hostile:hostile",
+    "pi05": "actuo.bench.engine:pi05",
+    "diffusion": "actuo.bench.engine:diffusion",
+    "decoding": "actuo.bench.engine:decoding",
     "startup": "actuo.bench.startup:startup",
 }
 
 
 def run_cases(
-    names: Sequence[str], data: Sequence[str], peer: str | None, history: int, policy: str | None
+    names: Sequence[str],
+    data: Sequence[str],
+    peer: str | None,
+    history: int,
+    policy: str | None,
+    sequences: int,
 ) -> tuple[dict[str, object], list[Figure]]:
     """A description of the machine, and the figures of the named cases, or else of all."""
     for name in (name for name in names if name not in CASES):
         raise ActuoError(f"There is no case {name!r}. {choices_hint(name, CASES)}")
     if not 1 <= history <= 64:
         raise ActuoError(f"--history must be from 1 to 64, not {history}.")
+    if sequences < 1:
+        raise ActuoError(f"--sequences must be at least 1, not {sequences}.")
     figures: list[Figure] = []
     with tempfile.TemporaryDirectory(prefix="actuo-bench-") as scratch:
-        setup = Setup(Path(scratch), tuple(data), find_peer(peer), history, policy)
+        setup = Setup(Path(scratch), tuple(data), find_peer(peer), history, policy, sequences)
         for name in dict.fromkeys(names or CASES):
             logger.info("Measuring %s.", name)
             figures += resolve_name(CASES[name])(setup)
@@ -48,6 +63,8 @@ def run_cases(
         "platform": f"{platform.system()} {platform.machine()}",
         "cores": cores(),
         "python": platform.python_version(),
-        "actuo": version("actuo"),
+        "actuo": actuo.__version__,
     }
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_available():
+        machine |= {"gpu": torch.cuda.get_device_name(), "torch": torch.__version__}
     return machine | setup.peer_versions, figures

@@ -38,6 +38,7 @@ class Setup:
     peer: str | None  # A Python that has LeRobot.
     history: int
     policy: str | None
+    sequences: int = 300
     peer_versions: dict[str, str] = field(default_factory=dict)  # Known once the peer has run.
 
     @cached_property
@@ -52,17 +53,17 @@ class Setup:
         """A path in the scratch folder that does not exist yet."""
         return Path(tempfile.mkdtemp(dir=self.scratch), "data")
 
-    def run_actuo(self, job: Job, variables: Mapping[str, str] | None = None) -> Result:
+    def run_actuo(
+        self, job: Job, variables: Mapping[str, str] | None = None, side: str = "actuo_side"
+    ) -> Result:
         """In a fresh process, so that nothing is left open or remembered from the measurement before."""
-        return self._run([sys.executable, "-m", "actuo.bench.actuo_side"], [job], variables or {})["results"][
-            0
-        ]
+        return self._run([sys.executable, "-m", f"actuo.bench.{side}"], [job], variables or {})["results"][0]
 
-    def run_lerobot(self, jobs: Sequence[Job]) -> list[Result]:
+    def run_lerobot(self, jobs: Sequence[Job], side: str = "lerobot_side") -> list[Result]:
         """Each job's result, which is empty where there is no peer. One process runs them all."""
         if self.peer is None:
             return [{} for _ in jobs]
-        script = str(Path(__file__).with_name("lerobot_side.py"))
+        script = str(Path(__file__).with_name(f"{side}.py"))
         variables = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(self.scratch / "hub")}
         reply = self._run([self.peer, "-P", script], jobs, variables)
         self.peer_versions = reply["versions"]

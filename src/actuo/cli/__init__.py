@@ -19,6 +19,7 @@ COMMANDS = {
     "train": "train",
     "eval": "all",
     "serve": "serve",
+    "run": "control",
     "bench": "train",
 }
 

@@ -12,7 +12,7 @@ class Bench:
     """Measure Actuo's speed on this machine, beside LeRobot's where that is installed."""
 
     cases: Annotated[Positional[tuple[str, ...]], arg(metavar="CASE")] = ()
-    """warm, first-pass, streaming, recording, scaling, inference or startup. By default all of them."""
+    """By default all of them; docs/performance.md describes each. A wrong name lists them."""
     data: Annotated[tuple[str, ...], arg(metavar="DATA")] = ()
     """Datasets with a camera; LeRobot reads only v3.0. By default, made-up video at 96x96 and 640x480."""
     peer: Annotated[str | None, arg(metavar="PYTHON")] = None
@@ -21,6 +21,8 @@ class Bench:
     """Frames in each training sample."""
     policy: str | None = None
     """A run folder for `inference`, in place of the Push-T presets with random weights."""
+    sequences: int = 300
+    """Target sequences for `hostile`."""
     json: FlagCreatePairsOff[bool] = False
     """Print the results as one JSON object."""
 
@@ -28,7 +30,9 @@ class Bench:
         from actuo.bench import run_cases
         from actuo.bench.figures import HEADER
 
-        machine, figures = run_cases(self.cases, self.data, self.peer, self.history, self.policy)
+        machine, figures = run_cases(
+            self.cases, self.data, self.peer, self.history, self.policy, self.sequences
+        )
         if self.json:
             print(json.dumps({"machine": machine, "figures": [figure.plain() for figure in figures]}))
         else:

@@ -141,10 +141,22 @@ class Fusable(nn.Module):
         return ()
 
 
+def use_operations(network: nn.Module, operations: Operations) -> None:
+    for module in (module for module in network.modules() if isinstance(module, Fusable)):
+        module.operations = operations
+        for layer in module.matrices():
+            operations.prepare(layer)
+
+
+def matrices_of(network: nn.Module) -> list[nn.Module]:
+    return [
+        layer for module in network.modules() if isinstance(module, Fusable) for layer in module.matrices()
+    ]
+
+
 def _for(layer: nn.Module, inputs: Tensor) -> Tensor:
-    assert isinstance(layer.weight, Tensor)
     autocast = inputs.device.type != "meta" and torch.is_autocast_enabled(inputs.device.type)
-    return inputs if autocast else inputs.to(layer.weight.dtype)
+    return inputs if autocast else inputs.to(next(layer.parameters()).dtype)
 
 
 def _activate(values: Tensor, activation: Activation) -> Tensor:

@@ -1,0 +1,52 @@
+"""Rounds requests up to a few shapes, so that a few graphs serve them all. Padding changes no reply."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import product
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from actuo.batch import Observation, pad_length
+from actuo.models import Model
+
+_LONE_PROMPTS = (32, 48, 64, 96, 128, 160, 208)  # Tokens. A lone request is worth the closest fit.
+
+
+def pad(observation: Observation, extra: Tensor) -> tuple[Observation, Tensor]:
+    """`extra` has a row per sample too. Added samples repeat the last one."""
+    count, size = len(extra), _power_of_two(len(extra))
+    if size > count:
+        rows = torch.arange(size).clamp(max=count - 1)
+        observation, extra = observation.map(lambda tensor: tensor[rows]), extra[rows]
+    length = _prompt_bucket(observation.prompt.shape[1], size)
+    return replace(observation, prompt=pad_length(observation.prompt, length)), extra
+
+
+def variants(
+    continuing: Model | None, observation: Observation, extra: Tensor, max_batch: int, longest_prompt: int
+) -> Iterator[tuple[Observation, Tensor]]:
+    """From a lone request, one for each bucket: the largest first, so that the rest reuse its memory.
+
+    If the `continuing` model takes a running chunk, each comes with and without one.
+    """
+    forms: list[dict[str, Any]] = [{}]
+    if continuing is not None and continuing.max_committed is not None:
+        previous = torch.zeros(1, continuing.shapes.horizon, continuing.shapes.action)
+        forms.append({"previous": previous, "previous_weights": previous[..., 0]})
+    prompts = range(1, longest_prompt + 1) if observation.prompt.shape[1] else [0]
+    for size in sorted({_power_of_two(count) for count in range(1, max_batch + 1)}, reverse=True):
+        lengths = sorted({_prompt_bucket(length, size) for length in prompts}, reverse=True)
+        for length, form in product(lengths, forms):
+            lone = replace(observation, prompt=pad_length(observation.prompt[:, :length], length), **form)
+            yield Observation.concatenate([lone] * size), torch.cat([extra] * size)
+
+
+def _power_of_two(count: int) -> int:
+    return 1 << (count - 1).bit_length()
+
+
+def _prompt_bucket(length: int, batch: int) -> int:
+    fitting = [bucket for bucket in _LONE_PROMPTS if bucket >= length and batch == 1]
+    return length and (fitting[0] if fitting else max(64, _power_of_two(length)))

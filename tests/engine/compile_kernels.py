@@ -1,0 +1,60 @@
+"""Compiles, for an H100 and with no GPU at hand, each kernel that the published models launch.
+
+Prints each kernel's name with the most shared memory that it takes, and whether it uses the matrix units.
+"""
+
+import json
+from dataclasses import replace
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+
+from actuo.kernels.fused import FusedOperations
+from actuo.kernels.plain import matrices_of, use_operations
+from actuo.nn.backbone import PALIGEMMA
+from actuo.nn.expert import GEMMA_300M
+from actuo.nn.transformer import Transformer
+from actuo.nn.unet import ChunkUNet
+
+compiled = {}
+
+
+class AbsentHopper:
+    def get_current_target(self):
+        return GPUTarget("cuda", 90, 32)
+
+    def get_current_device(self):
+        return 0
+
+    def get_current_stream(self, device):
+        return 0
+
+
+def compile_only(kernel, *arguments, warmup, run=triton.JITFunction.run, **options):
+    binary = run(kernel, *arguments, warmup=True, **options)
+    entry = compiled.setdefault(binary.name, {"shared": 0, "wgmma": False})
+    entry["shared"] = max(entry["shared"], binary.metadata.shared)
+    entry["wgmma"] |= "wgmma" in binary.asm["ptx"]
+
+
+def fused(network):
+    for layer in matrices_of(network):
+        layer.bfloat16()
+    use_operations(network, FusedOperations(torch.bfloat16, overlap=True))
+    return network
+
+
+triton.runtime.driver.set_active(AbsentHopper())
+triton.JITFunction.run = compile_only
+with torch.device("meta"), torch.no_grad():
+    language, expert = (fused(Transformer(replace(c, depth=2))) for c in (PALIGEMMA.language, GEMMA_300M))
+    tokens, chunk = torch.empty(1, 816, 2048), torch.empty(1, 50, 1024)
+    memory = language(tokens, language.layout(tokens, torch.empty(1, 816, dtype=torch.bool)), keys_only=True)[
+        1
+    ]
+    expert(chunk, expert.layout(chunk, memory=memory), torch.empty(5, 1, 1, 3072))
+    fused(ChunkUNet(2, 132, (512, 1024), 128))(
+        torch.empty(1, 16, 2), torch.empty(1, 1), torch.empty(1, 2, 66)
+    )
+print(json.dumps(compiled))
