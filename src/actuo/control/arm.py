@@ -103,7 +103,9 @@ def load_arm(
 def _read(path: Path) -> tuple[mujoco.MjSpec, dict[str, float]]:
     """The file, and the speed limits by joint that URDF states and MuJoCo drops."""
     root = ElementTree.parse(path).getroot()
-    if root.tag != "robot":
+    if (
+        root.tag != "robot" and path.suffix == ".xml"
+    ):  # MuJoCo opens no other name, but only so finds includes.
         return mujoco.MjSpec.from_file(str(path)), {}
     speeds = {
         joint.get("name", ""): float(limit.get("velocity", 0))
@@ -119,8 +121,9 @@ def _read(path: Path) -> tuple[mujoco.MjSpec, dict[str, float]]:
                 link.remove(shape)
     spec = mujoco.MjSpec.from_string(ElementTree.tostring(root, encoding="unicode"))
     spec.modelfiledir = str(path.parent.resolve())
-    spec.strippath = False
-    spec.compiler.fusestatic = False  # The tool is often a link on a fixed joint.
+    if root.tag == "robot":
+        spec.strippath = False
+        spec.compiler.fusestatic = False  # The tool is often a link on a fixed joint.
     return spec, speeds
 
 

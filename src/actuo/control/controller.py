@@ -141,16 +141,13 @@ class Controller:
     def saw(self, camera: str, age: float = 0.0) -> None:
         """Notes a frame taken `age` seconds ago. A camera is watched from its first mention."""
         self._check_started()
-        self._frame_times[camera] = self.time - age if age >= 0 else self.time if age < 0 else -math.inf
+        self._frame_times[camera] = self.time - (max(age, 0.0) if math.isfinite(age) else math.inf)
         self._camera_deadline = min(self._frame_times.values()) + self.settings.camera_timeout
         self._is_blind &= self.time > self._camera_deadline
 
     def stop(self) -> None:
         """Brakes smoothly and holds. The next action resumes from there."""
-        self._guide.stop()
-        for channel in self._channels:
-            channel.stop()
-        self._deadline = math.inf
+        self._stop(at_once=True)
 
     def go_home(self, joints: ArrayLike | None = None) -> None:
         """Heads for `joints`, or the arm's home, at a quarter of the speed limits. Tick until `at_rest`."""
@@ -225,7 +222,13 @@ class Controller:
 
     def _halt(self, event: str) -> None:
         self.events.note(event)
-        self.stop()
+        self._stop(at_once=event != "watchdog")  # After silence the last waypoint is still good.
+
+    def _stop(self, at_once: bool) -> None:
+        self._guide.stop(at_once)
+        for channel in self._channels:
+            channel.stop()
+        self._deadline = math.inf
 
     def _check_started(self) -> None:
         if not self._is_started:

@@ -87,10 +87,11 @@ class Guide:
         self._goal, self._is_active, self._is_braking, self._fell_short = goal, True, False, False
         self._steps_left = max(round(period / max(_STEP_S, self._dt)), 1)
         self._step_s, self._ticks_to_step = max(period / self._steps_left, self._dt), 0
-        self._period = min(period, 1.0)  # A long move, as to home, needs no long grace.
+        self._period = min(period, 0.4)  # A longer grace would only cut corners.
 
-    def stop(self) -> None:
-        self._goal, self._is_active, self._is_braking = None, False, True
+    def stop(self, at_once: bool) -> None:
+        """Brakes at once, or else comes to rest on the last waypoint."""
+        self._goal, self._is_active, self._is_braking = None, False, at_once
 
     def tick(self, measured: np.ndarray | None) -> None:
         if self._is_braking:  # Where the shortest stop would leave the box, the checked trajectory goes on.
@@ -129,6 +130,8 @@ class Guide:
             self._events.note("blocked" if is_blocked else trouble or "")
         self._fell_short = is_blocked or trouble is not None
         self._is_active = self._steps_left > 0 or is_blocked or (self._fell_short and is_moving)
+        if trouble == "workspace" and is_moving and isinstance(self._goal, Pose):
+            self._fell_short = is_blocked  # The pose is inside the box, and so is only put off.
 
     def _schedule(self, speed: np.ndarray) -> float:
         """How long the way to a new waypoint is to take, its braking included."""

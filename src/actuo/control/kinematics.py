@@ -11,7 +11,7 @@ from actuo.control.arm import Arm
 _ITERATIONS = 6
 _CONVERGED = 3e-5  # The weighted error, in metres.
 _LEAST_DAMPING = 1e-8
-_POSTURE_GAIN = 0.3  # The share of the way home that spare joints go while the tool travels one reach.
+_POSTURE_GAIN = 1.5  # How fast spare joints return home, per reach that the tool travels.
 
 
 class Pose(NamedTuple):

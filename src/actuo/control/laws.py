@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from actuo.control.arm import Arm
 from actuo.control.kinematics import Kinematics
-from actuo.control.limits import finite_vector
+from actuo.control.limits import vector
 from actuo.control.tracker import Tracker
 from actuo.errors import ActuoError
 
@@ -178,7 +178,7 @@ def make_servo(law: Law, arm: Arm, dt: float) -> Servo:
 
 
 def _positive(name: str, values: ArrayLike, size: int) -> np.ndarray:
-    result = finite_vector(f"`{name}`", values, size)
-    if not (result > 0).all():
-        raise ActuoError(f"`{name}` must be positive, not {values}.")
+    result = vector(f"`{name}`", values, size)
+    if not (np.isfinite(result) & (result > 0)).all():
+        raise ActuoError(f"`{name}` must be positive and finite, not {values}.")
     return result

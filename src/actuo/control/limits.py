@@ -81,7 +81,10 @@ def vector(name: str, values: ArrayLike, size: int) -> np.ndarray:
 
 
 def finite_vector(name: str, values: ArrayLike, size: int) -> np.ndarray:
-    result = vector(name, values, size)
+    """A new array of exactly `size` finite floats: one number does not stand for all of a position."""
+    result = vector(name, values, np.size(values))
+    if len(result) != size:
+        raise ActuoError(f"{name} must be {size} numbers, not {len(result)}.")
     if not np.isfinite(result).all():
         raise ActuoError(f"{name} must be finite, not {result}.")
     return result

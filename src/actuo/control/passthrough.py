@@ -36,6 +36,7 @@ class Channel:
         tracker = self.tracker
         if value is None or self._tracks_velocity:
             value = np.clip(1.0 if self._is_gripper else 0.0, tracker.lower, tracker.upper)
+        value = vector(f"The position of {self.name!r}", value, self._slot.part.size)
         self._target = finite_vector(f"The position of {self.name!r}", value, self._slot.part.size)
         tracker.reset(self._target)
         self._duration, self._is_pending = 0.0, False
@@ -84,4 +85,5 @@ class Channel:
 
     @property
     def at_rest(self) -> bool:
-        return self.tracker.at_rest and not self._is_pending
+        is_driving = self._tracks_velocity and self._target.any()
+        return self.tracker.at_rest and not (self._is_pending or is_driving)
