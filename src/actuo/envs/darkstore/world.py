@@ -7,7 +7,7 @@ import numpy as np
 
 from actuo.control import PID, Arm, Controller, Gripper, Settings, SimulatedArm, load_arm
 from actuo.control.catalogue import ARMS, FINGERS
-from actuo.control.kinematics import InverseKinematics, Pose
+from actuo.control.kinematics import Pose, joints_for
 from actuo.embodiment import load_embodiment
 from actuo.envs.darkstore.cameras import Cameras, project
 from actuo.envs.darkstore.options import ARM_SCALES, TICK_HZ
@@ -35,8 +35,8 @@ class World:
     def __init__(self, arm: str, tick_hz: int = TICK_HZ) -> None:
         self.arm, self.scale = store_arm(arm), ARM_SCALES[arm]
         embodiment = load_embodiment("darkstore")
-        self.controller = Controller(self.arm, embodiment.action, embodiment.fps, Settings(tick_hz, PID()))
-        self._solver = InverseKinematics(self.arm, oriented=True)
+        settings = Settings(tick_hz, PID(), log_events=False)
+        self.controller = Controller(self.arm, embodiment.action, embodiment.fps, settings)
         self._cameras: Cameras | None = None
 
     def reset(self, scene: Scene) -> None:
@@ -45,7 +45,7 @@ class World:
         self.model = model = self._build(scene).compile()
         self.data = mujoco.MjData(model)
         self.robot = SimulatedArm(self.controller, model, self.data)
-        self.robot.reset(self._joints_for(self.scale * scene.hand))
+        self.robot.reset(joints_for(self.arm, Pose(self.scale * scene.hand, _DOWN)))
         self._bodies = [model.body(f"product {place}").id for place in range(len(scene.products))]
         self._sizes = np.array([product.size for product in scene.products])
         self._fingers = {model.body(name).id for name in FINGERS}
@@ -118,14 +118,6 @@ class World:
             if 0 < part < first_tote and body >= first_product:
                 touching.setdefault(body - first_product, set()).add(part)
         return touching
-
-    def _joints_for(self, position: np.ndarray) -> np.ndarray:
-        joints, limits = self.arm.home, self.arm.limits
-        for _ in range(2):  # Each call takes only a few steps.
-            joints = self._solver.solve(
-                Pose(position, _DOWN), joints, limits.lower + 0.02, limits.upper - 0.02
-            )
-        return joints
 
     def _build(self, scene: Scene) -> mujoco.MjSpec:
         spec, scale, tick = self.arm.spec(), self.scale, self.controller.dt
