@@ -51,7 +51,7 @@ class Adapter:
         )
 
 
-def _is_undeclared(part: Part) -> bool:
+def is_undeclared(part: Part) -> bool:
     return (part.kind, part.unit, part.mode) == ("value", None, "absolute")
 
 
@@ -65,12 +65,12 @@ def _pair_cameras(policy: Embodiment, robot: Embodiment) -> dict[str, str]:
 
 def _state_source(part: Part, robot: Embodiment) -> tuple[Part, Conversion]:
     for offered in robot.state:
-        if offered.name == part.name and not _is_undeclared(part):
+        if offered.name == part.name and not is_undeclared(part):
             return offered, _conversion(offered, part)
         if offered.name == part.name and offered.size == part.size:
             return offered, partial(np.take, indices=_order(offered.dimensions, part.dimensions), axis=-1)
     width = max((offered.columns.stop for offered in robot.state if offered.key == part.key), default=0)
-    if _is_undeclared(part) and (part.start, part.size) == (0, width):
+    if is_undeclared(part) and (part.start, part.size) == (0, width):
         return part, np.asarray
     names = ", ".join(f"{offered.name} ({offered.size})" for offered in robot.state)
     raise ActuoError(f"it needs the state {part.name} ({part.size}), and the robot has {names or 'none'}")
@@ -78,7 +78,7 @@ def _state_source(part: Part, robot: Embodiment) -> tuple[Part, Conversion]:
 
 def _pair_actions(policy: Embodiment, robot: Embodiment) -> list[tuple[str, Conversion]]:
     given = {part.name: part for part in policy.action}
-    if len(given) == 1 and _is_undeclared(policy.action[0]):
+    if len(given) == 1 and is_undeclared(policy.action[0]):
         if len(policy.action_names) == len(robot.action_names):
             order = _order(policy.action_names, robot.action_names)
             return [(policy.action[0].name, partial(np.take, indices=order, axis=-1))]

@@ -14,9 +14,9 @@ from websockets.sync.client import ClientConnection, connect
 
 from actuo import wire
 from actuo.errors import ActuoError
-from actuo.interface import Policy, check_is_mapping
+from actuo.interface import ASK_KEY, Policy, check_is_mapping
 
-_OTHER_KEYS = ("prompt", "embodiment", "subtask", "committed", "planned")
+_OTHER_KEYS = ("prompt", "embodiment", "subtask", "committed", "planned", ASK_KEY)
 
 
 class _Lost(ActuoError):
@@ -43,6 +43,7 @@ class RemotePolicy(Policy):
         self.metadata = wire.unpack(self._greeting or b"")
         robots = self.embodiments.values() if "embodiments" in self.metadata else ()
         self._keys = {key for robot in robots for key in (*robot.observation_keys, *_OTHER_KEYS)}
+        self._keys |= {key.partition("/")[0] for key in self._keys}  # `images/top` may come nested.
         if embodiment:
             if embodiment not in self.embodiments:
                 raise ActuoError(f"{address} serves {', '.join(self.embodiments)}, not {embodiment!r}.")
@@ -77,7 +78,7 @@ class RemotePolicy(Policy):
             return dict(observation)
         return {str(key): value if key in self._keys else None for key, value in observation.items()}
 
-    def _exchange(self, request: bytes) -> bytes:
+    def _exchange(self, request: memoryview) -> bytes:
         if connection := self._connection:
             try:
                 return self._ask(connection, request)
@@ -87,7 +88,7 @@ class RemotePolicy(Policy):
                 self.close()
         return self._ask(self._connect(), request)
 
-    def _ask(self, connection: ClientConnection, request: bytes) -> bytes:
+    def _ask(self, connection: ClientConnection, request: memoryview) -> bytes:
         try:
             connection.send(request)
         except ConnectionClosed as error:
@@ -96,13 +97,11 @@ class RemotePolicy(Policy):
 
     def _connect(self) -> ClientConnection:
         """Checks that the server greets with the same metadata as it first did."""
-        api_key = os.environ.get(wire.API_KEY_VARIABLE)
-        headers = {"Authorization": wire.authorization(api_key)} if api_key else None
         try:
             # No proxy: one set for web traffic should not see a robot's observations.
             opening = connect(
                 self._address,
-                additional_headers=headers,
+                additional_headers=wire.key_headers(),
                 compression=None,
                 max_size=wire.MAX_MESSAGE_BYTES,
                 proxy=None,

@@ -173,10 +173,10 @@ class Executor:
         """Forgets the frames, and every action planned or asked for: the robot has stopped seeing."""
         self._history = History(self._pace.history)
         self._row = len(self._actions)
-        self._chunk_request = self._subtask_request = None
+        self._chunk_request = self._subtask_request = self._last = None
 
     def next_action(self) -> np.ndarray | None:
-        """Ends the step. In the robot's terms: the chunk's next row, else a hold; None before any chunk."""
+        """Ends the step. In the robot's terms: the chunk's next row, or else a hold, if any row has run."""
         self.step += 1
         if self.actions_left:
             self._last = self._actions[self._row]

@@ -159,7 +159,7 @@ def test_after_a_halt_neither_old_frames_nor_a_reply_to_them_is_used():
     late = executor.chunk_request()
     executor.halt()
     executor.accept(late, {"actions": np.full((9, 1), 7.0)})
-    assert executor.next_action() == 1
+    assert executor.next_action() is None
     executor.observe({"state": [5]})
     assert executor.chunk_request().observation["state"].ravel().tolist() == [5, 5]
 

@@ -5,14 +5,15 @@ import sys
 from contextlib import nullcontext, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from actuo.cli.options import PolicyOptions
+from actuo.cli.options import PacedOptions
+from actuo.cli.store_options import StoreOptions
 from actuo.errors import ActuoError
 
 
 @dataclass(frozen=True, kw_only=True)
-class Eval(PolicyOptions):
+class Eval(StoreOptions, PacedOptions):
     """Measure a policy on a task (--env) or on held-out episodes (--data), and write a report."""
 
     env: str | None = None
@@ -21,26 +22,12 @@ class Eval(PolicyOptions):
     """A dataset. Episodes that the policy was trained on are left out."""
     exclude: tuple[int, ...] = ()
     """Episodes of --data to leave out, besides those excluded from training."""
-    level: str | None = None
-    """detour has `free` and `told`. darkstore has `first` and `standard`, by default the policy's own."""
-    split: str | None = None
-    """darkstore's products: seen, catalogue or unseen."""
-    arm: str | None = None
-    """darkstore's arm: panda, ur5e or so101."""
-    task: str | None = None
-    """darkstore's job: pick or order."""
     episodes: int = 100
     """How many to run, or with --data the most to replay."""
     seed: int = 0
     """With an episode's index, decides its start and the policy's noise."""
-    execute: int | None = None
-    """Steps of each chunk to run, in place of the policy's own number."""
     latency_ms: float = 0
     """Each reply comes this late, in simulated time, rounded up to whole steps."""
-    chunking: Literal["realtime", "naive", "pause"] = "realtime"
-    """While a reply is late: go on and have it continue the motion, go on without that, or stand still."""
-    subtask_period_s: float = 1
-    """How often a policy with subtasks names the next."""
     processes: int | None = None
     """Processes that simulate. By default one per core for pusht and darkstore, and otherwise one."""
     batch_size: int = 32
@@ -65,24 +52,19 @@ class Eval(PolicyOptions):
             tables.print_task_results({self.policy: summary}) if self.env else tables.print_errors(summary)
             print(f"Report: {summary['report']}")
 
-    @property
-    def _task_options(self) -> dict[str, str]:
-        given = {"split": self.split, "arm": self.arm, "task": self.task}
-        return {name: value for name, value in given.items() if value is not None}
-
     def _on_task(self, env: str) -> dict[str, Any]:
         from actuo.evaluation.closed_loop import evaluate_on_task
         from actuo.evaluation.reports import write_task_report
 
         with nullcontext() if self.policy == "expert" else self.load() as policy:
             late = [f"{self.latency_ms:g}ms", self.chunking] if self.latency_ms else []
-            words = [env, self.level, *self._task_options.values(), *late]
+            words = [env, self.level, self.split, self.arm, self.task, *late]
             report = self._report_path("-".join(filter(None, words)))
             result = evaluate_on_task(
                 policy,
                 env,
                 level=self.level,
-                options=self._task_options,
+                options=self.choices(),
                 episodes=self.episodes,
                 seed=self.seed,
                 batch_size=self.batch_size,
@@ -101,7 +83,7 @@ class Eval(PolicyOptions):
         from actuo.evaluation.open_loop import evaluate_on_data
         from actuo.evaluation.reports import write_data_report
 
-        for name in ("level", *self._task_options, "execute", "latency_ms"):
+        for name in ("level", *self.choices(), "execute", "latency_ms"):
             if getattr(self, name):
                 raise ActuoError(f"--{name.replace('_', '-')} goes with --env, not with --data.")
         dataset = open_dataset(data).without(self.exclude)

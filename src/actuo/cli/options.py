@@ -12,11 +12,15 @@ if TYPE_CHECKING:
 @dataclass(frozen=True, kw_only=True)
 class PolicyOptions:
     policy: Positional[str]
-    """A run folder, a Hugging Face id, or (to evaluate) a ws:// address or `expert`."""
+    """A run folder, a Hugging Face id, a peer's checkpoint, a ws:// address, or (to evaluate) `expert`."""
     embodiment: str | None = None
-    """Which robot, of a policy trained on several."""
+    """Which robot, of a policy trained on several; or a TOML file that declares what a policy leaves open."""
     device: str | None = None
     """cpu, cuda, cuda:N or mps. By default a GPU if there is one."""
+    precision: Literal["auto", "float32", "bf16", "fp8"] = "auto"
+    """Of large matrices. auto is bf16 for a large model where the hardware has it."""
+    fused: bool = True
+    """On CUDA, use fused kernels and graphs."""
     sampler: Literal["ddim", "ddpm"] | None = None
     """For diffusion, in place of the policy's own."""
     sampling_steps: int | None = None
@@ -31,7 +35,21 @@ class PolicyOptions:
             self.policy,
             embodiment=self.embodiment,
             device=self.device,
+            precision=self.precision,
+            fused=self.fused,
             sampler=self.sampler,
             sampling_steps=self.sampling_steps,
             temperature=self.temperature,
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class PacedOptions(PolicyOptions):
+    """For commands in which a robot acts on the policy's chunks."""
+
+    execute: int | None = None
+    """Steps of each chunk to run, in place of the policy's own number."""
+    chunking: Literal["realtime", "naive", "pause"] = "realtime"
+    """While a reply is late: go on and have it continue the motion, go on without that, or stand still."""
+    subtask_period_s: float = 1
+    """How often a policy with subtasks names the next."""

@@ -1,6 +1,7 @@
 """Results as text for the terminal."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import compress
 from typing import Any
 
 
@@ -25,15 +26,54 @@ def print_task_results(summaries: Mapping[str, Mapping[str, Any]]) -> None:
         (
             name,
             str(summary["episodes"]),
-            "{:.1%} ({:.1%} to {:.1%})".format(summary["success_rate"], *summary["success_interval"]),
+            _share(summary, "success"),
             f"{summary['score']:.3f} ± {summary['score_margin']:.3f}",
             ", ".join(f"{outcome} {count}" for outcome, count in summary["outcomes"].items()),
+            "" if summary["limit_violations"] is None else str(summary["limit_violations"]),
+            _share(summary, "followed"),
         )
         for name, summary in runs.items()
     ]
-    columns = 5 if any(row[4] for row in rows) else 4
-    header = ("Policy", "Episodes", "Success (95%)", "Score", "Outcomes")
-    print_table(header[:columns], [row[:columns] for row in rows])
+    header = (
+        "Policy",
+        "Episodes",
+        "Success (95%)",
+        "Score",
+        "Outcomes",
+        "Limit violations",
+        "Followed (95%)",
+    )
+    filled = [any(cells) for cells in zip(*rows, strict=True)]
+    print_table(list(compress(header, filled)), [list(compress(row, filled)) for row in rows])
+
+
+def _share(summary: Mapping[str, Any], name: str) -> str:
+    if summary.get(f"{name}_rate") is None:
+        return ""
+    return "{:.1%} ({:.1%} to {:.1%})".format(summary[f"{name}_rate"], *summary[f"{name}_interval"])
+
+
+def print_run(summary: Mapping[str, Any]) -> None:
+    def spread(times: Mapping[str, float]) -> str:
+        return ", ".join(f"{name} {value:g} ms" for name, value in times.items())
+
+    calls = summary["calls"]
+    rows = {
+        "Episodes": f"{summary['episodes']}, {summary['recorded_episodes']} recorded"
+        + (f", {summary['successes']} succeeded" if "successes" in summary else ""),
+        "Actions": f"{summary['actions']}, and {summary['held']} steps spent waiting for the policy",
+        "Policy calls": f"{calls['count']}, and {calls['failed']} failed; {spread(calls['ms'])}",
+    }
+    for name in ("steps", "ticks"):
+        if beats := summary.get(name):
+            counts = "{count} at {rate:g} Hz, and {missed} missed".format_map(beats)
+            rows[name.title()] = f"{counts}; late by {spread(beats['late_ms'])}"
+    rows["Safety events"] = (
+        ", ".join(f"{name} {count}" for name, count in summary["events"].items()) or "none"
+    )
+    rows["Limit violations"] = str(summary["limit_violations"])
+    for name, text in rows.items():
+        print(f"{name:<18}{text}")
 
 
 def print_errors(summary: Mapping[str, Any]) -> None:

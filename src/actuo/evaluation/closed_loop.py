@@ -21,7 +21,6 @@ from actuo.progress import progress
 MAX_LATENCY_MS = 60_000
 # An expert is asked as often as its latency allows, and its plans continue the actions that are under way.
 _EXPERT = {"history": 1, "horizon": EXPERT_HORIZON, "execute": 1, "max_committed": EXPERT_HORIZON // 2}
-_COSTLY_TASKS = ("pusht", "darkstore")
 _EPISODES_PER_PROCESS = 4  # Fewer do not repay its start.
 
 
@@ -61,14 +60,14 @@ def evaluate_on_task(
     pace = Pace.of(metadata, task.embodiment.fps, execute, chunking, subtask_period_s)
     trial = Trial(task, embodiment, pace, seed, _delay(task, latency_ms), videos)
     if processes is None:
-        processes = max(1, min(cores(), episodes // _EPISODES_PER_PROCESS)) if env in _COSTLY_TASKS else 1
+        processes = max(1, min(cores(), episodes // _EPISODES_PER_PROCESS)) if task.is_costly else 1
 
     def run(label: str, trial: Trial) -> list[Rollout]:
         with progress(label, episodes) as advance:
             return roll_out(trial, policy, episodes, batch_size, processes, advance)
 
     rollouts = run("Evaluating", trial)
-    summary = {"env": env, "level": task.level, **getattr(task, "options", {}), "seed": seed}
+    summary = {"env": env, "level": task.level, **task.options, "seed": seed}
     summary |= {"latency_ms": latency_ms, "latency_steps": trial.delay, "chunking": chunking}
     summary |= _summarise(rollouts) | {"swapped_prompts": None}
     if policy and all(rollout.can_swap_prompt for rollout in rollouts):

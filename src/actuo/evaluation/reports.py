@@ -37,7 +37,7 @@ def write_task_report(
             "rollouts": result.rollouts,
             "videos": [(r, data_uri("video/mp4", r.video)) for r in result.rollouts if r.video],
             "traces": [(r, _plot_joints(r, result.task)) for r in result.rollouts if "joints" in r.traces],
-            "options": getattr(result.task, "options", {}),
+            "options": result.task.options,
         }
         for name, result in results.items()
     ]
@@ -101,7 +101,7 @@ def _plot_scores(results: Mapping[str, "TaskResult"]) -> str:
 def _plot_joints(rollout: "Rollout", task: "Task") -> str:
     measured = np.array(rollout.traces["joints"])
     seconds = np.arange(len(measured)) / (task.embodiment.fps or 1)
-    names = getattr(task, "joint_names", None) or [f"Joint {i}" for i in range(measured.shape[1])]
+    names = task.joint_names or [f"Joint {i}" for i in range(measured.shape[1])]
     rows = math.ceil(len(names) / 4)
     with new_figure(9, 1.3 * rows + 0.6) as figure:
         for column, name in enumerate(names):
