@@ -42,11 +42,11 @@ def test_what_is_written_reads_back_in_any_order_after_the_folder_moves(folder, 
 
 def test_a_file_from_windows_with_extra_entries_reads_as_a_clean_one(folder):
     [clean] = opened(folder, json.dumps(GOOD))
-    line = json.dumps(GOOD | {"image": "pictures\\a.png", "id": 7, "boxes": None}, ensure_ascii=False)
+    line = json.dumps(GOOD | {"image": "pictures\\a.png", "notes": 7}, ensure_ascii=False)
     file = opened(folder, f"\ufeff{line}\r\n\r\n  {line}\r\n")
     assert list(file) == [clean, clean]
     assert file.where(1).endswith("line 3")
-    assert opened(folder, json.dumps(GOOD | {"answer": 0}))[0].answer == "0"
+    assert opened(folder, json.dumps(GOOD | {"answer": 0, "boxes": None}))[0].answer == "0"
 
 
 def test_boxes_follow_the_picture_onto_the_models_square_and_back(folder):

@@ -7,7 +7,7 @@ from array import array
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
@@ -198,7 +198,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _example(entries: dict[str, Any], folder: Path) -> Example:
     # Users keep ids and sources in other entries. But a misspelt "boxes" would be lost without a word.
     for name in entries.keys() - _ENTRIES:
-        for meant in set(get_close_matches(name.lower(), _ENTRIES)) - entries.keys():
+        for meant in _resembled(name) - entries.keys():
             raise ActuoError(f"it has {name!r} but no {meant!r}. Rename it.")
     image = folder / _text(entries, "image").replace("\\", "/")
     prompt, answer = _text(entries, "prompt"), _text(entries, "answer", required=False)
@@ -208,6 +208,12 @@ def _example(entries: dict[str, Any], folder: Path) -> Example:
     if not (answer or listed):
         raise ActuoError(f"it needs an 'answer', 'boxes' or both. {choices_hint('answer', entries)}")
     return Example(image, prompt, answer, tuple(map(_box, listed)))
+
+
+@lru_cache(maxsize=256)
+def _resembled(name: str) -> set[str]:
+    """The cutoff takes "bbox" for "boxes", but not "notes"."""
+    return set(get_close_matches(name.lower(), _ENTRIES, cutoff=0.65))
 
 
 def _text(entries: dict[str, Any], name: str, required: bool = True) -> str:
