@@ -58,7 +58,7 @@ def test_other_peoples_folders_are_left_alone(data, tmp_path, refused):
 
 
 def test_two_trainers_cannot_share_a_folder(data, tmp_path, refused):
-    with RunFolder(tmp_path / "run", {}).claim():
+    with RunFolder(tmp_path / "run").claim():
         assert "Another process" in refused(*command(data, tmp_path / "run"))
 
 

@@ -1,7 +1,9 @@
-"""The model, its optimiser and its moving average: everything that a step changes."""
+"""The model and its optimiser: everything that a step changes."""
 
-import copy
 import math
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,72 +12,139 @@ from torch.nn.parallel import DistributedDataParallel
 
 from actuo.batch import Batch
 from actuo.models import Model
+from actuo.models.chunk import ChunkModel
+from actuo.training import blocks
+from actuo.training.accumulation import parts_of
+from actuo.training.graphs import GraphedStep
+from actuo.training.machine import Machine
+from actuo.training.optimiser import Optimiser
 from actuo.training.plan import Schedule
 from actuo.training.ranks import Ranks
 
-_MAX_GRADIENT_NORM = 1.0
+Terms = dict[str, Tensor]
+
+_GRAPH_BELOW = 1e9  # Weights. A larger model keeps the GPU busy anyway, and needs the memory.
 
 
 class Learner:
-    def __init__(self, model: Model, schedule: Schedule, ranks: Ranks, bf16: bool) -> None:
-        """With `bf16`, only the arithmetic is in bf16: weights stay float32, so small updates add up."""
-        self.model = model.to(ranks.device).train()
-        self._module = DistributedDataParallel(model) if ranks.count > 1 else model
-        self.average = copy.deepcopy(model).eval().requires_grad_(False)
-        self._schedule = schedule
-        self._ranks = ranks
-        self._autocast = torch.autocast(ranks.device.type, torch.bfloat16, enabled=bf16)
-        self._weights: list[Tensor] = list(model.parameters())
-        self._averages: list[Tensor] = list(self.average.parameters())
-        groups = [
-            {"params": [p for p in self._weights if p.ndim > 1], "weight_decay": schedule.weight_decay},
-            {"params": [p for p in self._weights if p.ndim <= 1], "weight_decay": 0.0},
-        ]
-        self._optimiser = torch.optim.AdamW(groups, betas=(schedule.betas[0], schedule.betas[1]), fused=True)
-        for weight in self._weights:  # Made now, not at the first step, so that `state` is always whole.
-            self._optimiser.state[weight] = {
-                "step": weight.new_zeros(()),
-                "exp_avg": torch.zeros_like(weight),
-                "exp_avg_sq": torch.zeros_like(weight),
-            }
+    def __init__(self, model: Model, schedule: Schedule, ranks: Ranks, machine: Machine) -> None:
+        """Only the arithmetic is ever in bf16: weights that train stay float32, so small updates add up."""
+        self.model = model.train()
+        self._schedule, self._ranks, self._parts = schedule, ranks, machine.accumulate
+        device, size = ranks.device, sum(weight.numel() for weight in model.parameters())
+        bf16, recomputes = machine.uses_bf16(device), machine.recomputes(size)
+        self._compiled = machine.compiles(device, size, schedule.steps)
+        # Without the cache, a weight's bf16 copy lives no longer than the pass that needs it.
+        self._autocast = torch.autocast(device.type, torch.bfloat16, enabled=bf16, cache_enabled=False)
+        if recomputes:
+            blocks.recompute_blocks(model)
+        if self._compiled:
+            blocks.compile_blocks(model)
+        self._module = self._place(model)
+        trained = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+        self._optimiser = Optimiser(trained, schedule, ranks)
+        self._run: Callable[[Batch], Terms] = self._update
+        if device.type == "cuda" and ranks.count == self._parts == 1 and size < _GRAPH_BELOW:
+            self._run = GraphedStep(self._update, device)
+        ways = {"bf16": bf16, "float32": not bf16, "sharded": ranks.sharded, "compiled": self._compiled}
+        ways |= {"recomputing activations": recomputes, f"in {self._parts} passes": self._parts > 1}
+        self.manner = ", ".join([f"{ranks.count} × {device}", *(way for way, used in ways.items() if used)])
 
     def state(self) -> dict[str, Tensor]:
         """The live tensors by name: saving them saves the learner, and copying into them restores it."""
-        tensors = self.model.state_dict(prefix="model.") | self.average.state_dict(prefix="average.")
-        for name, weight in self.model.named_parameters():
-            tensors |= {f"{kind}.{name}": tensor for kind, tensor in self._optimiser.state[weight].items()}
+        tensors = self.model.state_dict(prefix="model.") | self._optimiser.state()
+        if self._optimiser.averages:
+            frozen = {name for name, weight in self.model.named_parameters() if not weight.requires_grad}
+            tensors |= {f"average.{name}": t for name, t in self.result().items() if name not in frozen}
         return tensors
+
+    def result(self) -> dict[str, Tensor]:
+        """The live tensors that the policy is made of: the model's, averaged where the schedule says so."""
+        return self.model.state_dict() | self._optimiser.averages
 
     def learning_rate(self, step: int) -> float:
         schedule = self._schedule
         warmup = (step + 1) / max(1, min(schedule.warmup, schedule.steps // 10))
         return schedule.learning_rate * min(warmup, (1 + math.cos(math.pi * step / schedule.steps)) / 2)
 
-    def step(self, batch: Batch, step: int) -> dict[str, Tensor]:
+    def step(self, batch: Batch, step: int) -> Terms:
         """One update; gives the loss terms, still on the device. Its noise depends on seed, step and rank."""
         self._seed(step, self._ranks.rank)
-        for group in self._optimiser.param_groups:
-            group["lr"] = self.learning_rate(step)
-        with self._autocast:
-            terms = self._module(batch.to(self._ranks.device))
-        torch.stack(list(terms.values())).sum().backward()
-        nn.utils.clip_grad_norm_(self._weights, _MAX_GRADIENT_NORM, foreach=self._ranks.device.type != "mps")
-        self._optimiser.step()
-        self._optimiser.zero_grad()
-        with torch.no_grad():  # The average forgets quickly at first, so that short runs are of use too.
-            torch._foreach_lerp_(self._averages, self._weights, max(1 - self._schedule.ema, 9 / (step + 10)))
-        return {name: term.detach() for name, term in terms.items()}
+        self._optimiser.rate.fill_(self.learning_rate(step))
+        terms = self._run(batch)
+        self._optimiser.average(step)
+        return terms
 
     @torch.no_grad()
-    def held_out_loss(self, batch: Batch, number: int) -> float:
-        """Of the averaged weights, with the same noise each time for the same batch `number`."""
-        self._seed(number)
-        with self._autocast:
-            return float(sum(self.average.loss(batch.to(self._ranks.device)).values()))
+    def held_out_loss(self, batches: list[Batch]) -> float:
+        """Of the policy's weights, with the same noise each time."""
+        with ExitStack() as stack:
+            stack.enter_context(self._optimiser.averaged())
+            stack.callback(self.model.train)
+            self.model.eval()
+            if self._compiled:  # Compiling once more would take longer than these few passes.
+                stack.enter_context(torch.compiler.set_stance("force_eager"))
+            total = 0.0
+            for number, batch in enumerate(batches):
+                self._seed(number)
+                total += float(sum(self._passes(self.model, batch).values()))
+        return total / len(batches)
+
+    def _place(self, model: Model) -> nn.Module:
+        ranks = self._ranks
+        if ranks.sharded:  # This moves one block at a time, so the whole need never fit the device.
+            blocks.shard_blocks(model, ranks.device, ranks.count)
+            return model
+        model.to(ranks.device)
+        if ranks.count == 1:
+            return model
+        # A vision-language model has weights that only some batches use, or none.
+        idle = not isinstance(model, ChunkModel)
+        return DistributedDataParallel(model, find_unused_parameters=idle, gradient_as_bucket_view=True)
+
+    def _update(self, batch: Batch) -> Terms:
+        terms = self._passes(self._module, batch)
+        self._optimiser.update()
+        return terms
+
+    def _passes(self, module: nn.Module, batch: Batch) -> Terms:
+        """The loss, with its gradients added to the weights' unless those are turned off."""
+        batch = batch.to(self._ranks.device)
+        if self._parts == 1:
+            with self._autocast:
+                terms = module(batch)
+            return _backward(terms)
+        total: Terms = {}
+        parts = list(parts_of(batch, self._parts, self.model, self._generator.initial_seed()))
+        for part in parts:
+            with _reducing(module, part is parts[-1]):
+                with self._autocast, part.noise:
+                    terms = module(part.batch)
+                total |= {
+                    name: total.get(name, 0) + term for name, term in _backward(part.weigh(terms)).items()
+                }
+        return total
+
+    @property
+    def _generator(self) -> Any:
+        device = self._ranks.device
+        return (
+            torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
+        )
 
     def _seed(self, *place: int) -> None:
         seed = int(np.random.SeedSequence([self._schedule.seed, *place]).generate_state(1, np.uint64)[0])
-        if self._ranks.device.type == "cpu":
-            torch.default_generator.manual_seed(seed)  # Far quicker than seeding every kind of device.
-        else:
-            torch.manual_seed(seed)
+        self._generator.manual_seed(seed)  # Far quicker than seeding every kind of device.
+        if self._ranks.device.type == "mps":
+            torch.mps.manual_seed(seed)
+
+
+def _backward(terms: Terms) -> Terms:
+    if torch.is_grad_enabled():
+        torch.stack(list(terms.values())).sum().backward()
+    return {name: term.detach() for name, term in terms.items()}
+
+
+def _reducing(module: nn.Module, last: bool) -> AbstractContextManager[None]:
+    """Replicas exchange gradients after the last pass alone. Shards do after each, so none holds them all."""
+    return module.no_sync() if isinstance(module, DistributedDataParallel) and not last else nullcontext()

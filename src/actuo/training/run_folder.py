@@ -1,32 +1,53 @@
 """A run's folder: the policy at its top, and under `training/` what is needed to go on."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import torch
 from filelock import FileLock, Timeout
+from torch import Tensor
 
-from actuo.checkpoint import MANIFEST, WEIGHTS, Manifest, save_checkpoint
+from actuo.checkpoint import MANIFEST, WEIGHTS, Manifest, save_manifest
 from actuo.errors import ActuoError
 from actuo.files import write_text
+from actuo.nn import lora
 from actuo.training.learner import Learner
-from actuo.weights import read_step, read_tensors, write_tensors
+from actuo.training.ranks import Ranks
+from actuo.training.record import Configuration
+from actuo.weights import each_tensor, read_step, stored_order, write_tensors
 
 
 class RunFolder:
-    def __init__(self, path: Path, configuration: Mapping[str, Any]) -> None:
-        """`configuration` is plain data that holds everything on which the result depends."""
+    """Only the leader touches it, but every rank calls what takes `ranks`: each may hold a part of a tensor.
+
+    Tensors pass one at a time, and whole, so the files are the same for any number of ranks.
+    """
+
+    def __init__(self, path: Path) -> None:
         self.path = path
         self.logs = path / "training" / "tensorboard"
-        self._configuration = configuration
         self._record = path / "training" / "configuration.json"
         self._state = path / "training" / "state.safetensors"
 
+    def stage(self, number: int) -> "RunFolder":
+        """Where a stage before the last runs."""
+        return RunFolder(self.path / "training" / f"stage-{number}")
+
+    def record(self) -> dict[str, Any] | None:
+        """None until the first save: an attempt that stopped before it leaves nothing to protect."""
+        if not (self._record.parent.is_dir() and (self._state.exists() or (self.path / WEIGHTS).exists())):
+            return None
+        try:
+            return dict(json.loads(self._record.read_bytes()))
+        except (OSError, ValueError, TypeError) as error:
+            raise ActuoError(f"Cannot read {self._record}: {error}. Use --from and another --out.") from error
+
     @contextmanager
     def claim(self) -> Iterator[None]:
-        """Locks the folder for this run. Refuses one that holds anything else."""
+        """Locks the folder. Refuses one that holds anything but a run."""
         lock = FileLock(self.path / "training" / "lock", blocking=False)
         try:
             ours = self._record.exists() or Path(lock.lock_file).exists()
@@ -43,59 +64,70 @@ class RunFolder:
                 f"Cannot train in {self.path}: {error.strerror}. Choose another --out."
             ) from error
         try:
-            if (self.path / WEIGHTS).exists() or self._state.exists():
-                self._check_same_configuration()
-            else:  # An attempt that stopped before its first save leaves nothing to protect.
-                write_text(self._record, json.dumps(self._configuration, indent=1))
             yield
         finally:
             lock.release()
 
-    def restore(self, learner: Learner) -> int:
-        """Loads the last save into `learner`, and gives the number of steps that it had done."""
-        if not self._state.exists():
-            if (self.path / WEIGHTS).exists():
-                raise ActuoError(
-                    f"{self._state} is gone, so the run cannot go on. Use --from and another --out."
-                )
-            return 0
-        live = learner.state()
-        for name, saved in read_tensors(self._state, live).items():
-            live[name].copy_(saved)
-        return read_step(self._state)
-
-    def save(self, manifest: Manifest, learner: Learner, step: int) -> None:
-        """Each file is replaced whole, and the state needs no other file, so a kill at any point is safe."""
-        write_tensors(self._state, learner.state(), step)
-        self.publish(manifest, learner, step)
-
-    def publish(self, manifest: Manifest, learner: Learner, step: int) -> None:
-        """Brings the policy up to `step`, unless it is there already."""
-        with suppress(ActuoError):  # Weights that are missing or damaged are written again.
-            if (self.path / MANIFEST).exists() and read_step(self.path / WEIGHTS) == step:
-                return
-        save_checkpoint(self.path, manifest, learner.average, step)
-
-    def _check_same_configuration(self) -> None:
-        try:
-            recorded = dict(_flatten(json.loads(self._record.read_bytes())))
-        except (OSError, ValueError) as error:
-            raise ActuoError(f"Cannot read {self._record}: {error}. Use --from and another --out.") from error
-        wanted = dict(_flatten(self._configuration))
-        changed = [name for name in recorded | wanted if recorded.get(name) != wanted.get(name)]
-        if changed:
-            details = "; ".join(
-                f"{name} was {recorded.get(name)}, now {wanted.get(name)}" for name in changed[:4]
-            )
+    def check(self, configuration: Configuration) -> None:
+        if (record := self.record()) is not None and (changes := configuration.changes_from(record)):
             raise ActuoError(
-                f"{self.path} holds a run with another configuration ({details}). Choose another --out, "
-                f"adding --from {self.path} to go on from its weights."
+                f"{self.path} holds a run with another configuration ({'; '.join(changes[:4])}). Choose "
+                f"another --out, adding --from {self.path} to go on from its weights."
             )
 
+    def begin(self, configuration: Configuration) -> int:
+        """The steps done so far. A new run's configuration is recorded."""
+        if self._state.exists():
+            return read_step(self._state)
+        if (self.path / WEIGHTS).exists():
+            raise ActuoError(f"{self._state} is gone, so the run cannot go on. Use --from and another --out.")
+        write_text(self._record, json.dumps(configuration.plain(), indent=1))
+        return 0
 
-def _flatten(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
-    if isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _flatten(item, f"{name}.{key}" if name else str(key))
-    else:
-        yield name, value
+    def restore(self, learner: Learner, ranks: Ranks) -> None:
+        """Loads the last save. It has the frozen weights too, so adapters always meet their own base."""
+        live = learner.state()
+        saved = each_tensor(self._state, live)
+        for tensor in live.values():
+            with ranks.together():
+                value = next(saved)[1] if ranks.leads else None
+            ranks.fill(tensor, value)
+
+    def save(self, manifest: Manifest, learner: Learner, ranks: Ranks, step: int) -> None:
+        """Each file is replaced whole, and the state needs no other file, so a kill at any point is safe."""
+        live = learner.state()
+        _write(self._state, live, step, lambda name: ranks.whole(live[name]), ranks)
+        self.publish(manifest, learner, ranks, step)
+
+    def publish(self, manifest: Manifest, learner: Learner, ranks: Ranks, step: int) -> None:
+        """Writes the policy, with any adapters merged in."""
+        live = learner.result()
+        sources = lora.merged_names(live)
+
+        def merged(take: Callable[[Tensor], Tensor], name: str) -> Tensor:
+            return lora.merge(*(take(live[source]) for source in sources[name]))
+
+        if ranks.leads:
+            save_manifest(self.path, manifest)
+        outline = {name: merged(_outline, name) for name in sources}
+        _write(self.path / WEIGHTS, outline, step, lambda name: merged(ranks.whole, name), ranks)
+
+    def has_policy(self, step: int) -> bool:
+        """Not so if its weights are missing or damaged, or a kill came between the two files of a save."""
+        with suppress(ActuoError):
+            return (self.path / MANIFEST).exists() and read_step(self.path / WEIGHTS) == step
+        return False
+
+
+def _outline(tensor: Tensor) -> Tensor:
+    return torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")
+
+
+def _write(
+    path: Path, tensors: Mapping[str, Tensor], step: int, value: Callable[[str], Tensor], ranks: Ranks
+) -> None:
+    if ranks.leads:
+        write_tensors(path, tensors, step, value)
+    elif ranks.sharded:
+        for name in stored_order(tensors):
+            value(name)

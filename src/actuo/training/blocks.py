@@ -1,0 +1,63 @@
+"""What is done to a model's repeated blocks to save memory or time. No weight changes its name."""
+
+from collections.abc import Callable
+from functools import partial
+from types import FunctionType
+from typing import Any
+
+import torch
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+from actuo.nn.chunk_transformer import ChunkTransformer
+from actuo.nn.mlp import ChunkMLP
+from actuo.nn.resnet import BasicBlock, ResNet
+from actuo.nn.transformer import Block
+from actuo.nn.unet import ChunkUNet, FilmBlock
+
+_BLOCKS = (Block, BasicBlock, FilmBlock)
+# A transformer's blocks are alike, and share one compilation. Those of the other networks all differ.
+_COMPILED = (Block, ResNet, ChunkUNet, ChunkMLP, ChunkTransformer)
+
+
+def blocks_of(model: nn.Module) -> list[nn.Module]:
+    return [module for module in model.modules() if isinstance(module, _BLOCKS)]
+
+
+def recompute_blocks(model: nn.Module) -> None:
+    """Each block keeps only its inputs for the backward pass, and runs again there. None draws noise."""
+    for block in blocks_of(model):
+        block.forward = partial(checkpoint, block.forward, use_reentrant=False, preserve_rng_state=False)
+
+
+def compile_blocks(model: nn.Module) -> None:
+    """Only their `forward`, so that the hooks that gather sharded weights stay outside."""
+    callers: dict[object, Callable[..., Any]] = {}
+    for module in (module for module in model.modules() if isinstance(module, _COMPILED)):
+        kind = module.config if isinstance(module, Block) else type(module)
+        if kind not in callers:
+            callers[kind] = torch.compile(_caller(f"call_{len(callers)}"))
+        module.forward = partial(callers[kind], module.forward)
+
+
+def shard_blocks(model: nn.Module, device: torch.device, ranks: int) -> None:
+    """FSDP2: each rank keeps its rows of every weight, and a block's are gathered while it runs."""
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.fsdp import fully_shard
+
+    mesh = init_device_mesh(device.type, (ranks,))
+    for module in (*blocks_of(model), model):
+        fully_shard(module, mesh=mesh, reshard_after_forward=True)
+
+
+def _caller(name: str) -> Callable[..., Any]:
+    """A function with code of its own.
+
+    The compiler remembers sizes by code object. If networks shared one, it would take their widths to vary,
+    and write slower kernels for any width.
+    """
+
+    def call(forward: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
+        return forward(*arguments, **named)
+
+    return FunctionType(call.__code__.replace(co_name=name), globals())

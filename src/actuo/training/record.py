@@ -1,0 +1,92 @@
+"""A run's record of all that decides its result, and what a record from an earlier version means.
+
+A setting that a record lacks did not exist when the run began. Its default is the behaviour of that time.
+"""
+
+import hashlib
+import json
+import logging
+from collections.abc import Iterator
+from dataclasses import MISSING, Field, dataclass, fields, is_dataclass, replace
+from typing import Any
+
+from actuo.schema import to_plain
+from actuo.training.plan import Plan
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Configuration:
+    plan: Plan
+    data: list[dict[str, Any]]
+    parent: str | None  # The digest of the weights that it starts from.
+
+    def plain(self) -> dict[str, Any]:
+        return to_plain(self.plan) | {"data": to_plain(self.data), "from": self.parent}
+
+    def digest(self) -> str:
+        return hashlib.blake2b(json.dumps(self.plain()).encode(), digest_size=8).hexdigest()
+
+    def changes_from(self, record: dict[str, Any]) -> list[str]:
+        """The preset's name is left out, since what it sets is compared."""
+        plan = {name: value for name, value in record.items() if name not in ("data", "from")}
+        return [
+            *_differences(plan | {"preset": self.plan.preset}, self.plan, ""),
+            *_differences(record.get("data"), self.data, "data"),
+            *_differences(record.get("from"), self.parent, "from"),
+        ]
+
+
+def as_recorded(plan: Plan, record: dict[str, Any] | None) -> Plan:
+    """Without what the presets have gained since the run began.
+
+    The plan's own fields are the user's options, so they stay as given, to be refused if they differ.
+    """
+    if record is None or record.get("family") != plan.family:
+        return plan
+    given = {name: getattr(plan, name) for name in vars(plan).keys() & record.keys()}
+    return replace(plan, **{name: _with_defaults(value, record[name]) for name, value in given.items()})
+
+
+def _differences(recorded: Any, wanted: Any, name: str) -> Iterator[str]:
+    """Between plain data, and the same with dataclasses still in it."""
+    if is_dataclass(wanted) and isinstance(recorded, dict):
+        recorded = {field.name: _default(field, None) for field in fields(wanted)} | recorded
+    before, now = _entries(recorded), _entries(wanted)
+    if before is None and now is None:
+        if recorded != wanted:
+            yield f"{name} was {recorded}, now {wanted}"
+        return
+    before, now = before or {}, now or {}
+    for key in before | now:
+        yield from _differences(before.get(key), now.get(key), f"{name}.{key}" if name else str(key))
+
+
+def _with_defaults(value: Any, recorded: Any) -> Any:
+    if not (is_dataclass(value) and not isinstance(value, type) and isinstance(recorded, dict)):
+        return value
+    settings = {}
+    for field in fields(value):
+        given = getattr(value, field.name)
+        known = field.name in recorded
+        settings[field.name] = (
+            _with_defaults(given, recorded[field.name]) if known else _default(field, given)
+        )
+        if not known and settings[field.name] != given:
+            logger.info("The run is older than %s, and goes on with %s.", field.name, settings[field.name])
+    return replace(value, **settings)
+
+
+def _default(field: Field[Any], otherwise: Any) -> Any:
+    if field.default_factory is not MISSING:
+        return field.default_factory()
+    return otherwise if field.default is MISSING else field.default
+
+
+def _entries(value: Any) -> dict[Any, Any] | None:
+    if is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in fields(value)}
+    if isinstance(value, list | tuple):
+        return dict(enumerate(value))
+    return value if isinstance(value, dict) else None
