@@ -11,7 +11,6 @@ from actuo.control import (
     PID,
     Controller,
     Gripper,
-    Pose,
     Settings,
     SimulatedArm,
     delta_pose_action,
@@ -203,9 +202,8 @@ def test_an_unknown_name_lists_the_built_in_arms():
 def test_with_five_joints_orientation_yields_to_position():
     arm = load_arm("so101")
     kinematics = Kinematics(arm)
-    target = kinematics.pose(arm.home).moved(
-        np.array([0, 0.03, 0]), np.array([0.8, 0, 0])
-    )  # Tilted sideways.
-    reached = kinematics.pose(joints_for(arm, Pose(*target)))
+    sideways_tilt = np.array([0.8, 0, 0])
+    target = kinematics.pose(arm.home).moved(np.array([0, 0.03, 0]), sideways_tilt)
+    reached = kinematics.pose(joints_for(arm, target))
     assert np.linalg.norm(reached.position - target.position) < 2e-4
     assert np.linalg.norm(reached.turn_to(target)) > 0.5

@@ -45,7 +45,7 @@ def draw(path: str) -> None:
         axes[2].set_xlabel("time, s")
     for axis, label in zip(grid[:, 0], ("position, m", "speed, m/s", "acceleration, m/s²"), strict=True):
         axis.set_ylabel(label)
-    grid[0, 0].legend(frameon=False)
+    grid[0, 0].legend(frameon=False, loc="upper left", fontsize="small")
     figure.savefig(path)
 
 

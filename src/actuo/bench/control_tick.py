@@ -9,12 +9,13 @@ from actuo.bench.control import FPS, RATE, simulate, tour
 from actuo.bench.figures import Figure
 from actuo.bench.setup import Setup
 from actuo.control import ARMS, PID, CartesianImpedance, SimulatedArm, load_arm
+from actuo.control.laws import Law
 
 _TARGETS = 15  # Five seconds.
 
 
 def tick(setup: Setup) -> Iterator[Figure]:
-    laws = {"PID": PID(), "Cartesian impedance": CartesianImpedance(300, 3)}
+    laws: dict[str, Law] = {"PID": PID(), "Cartesian impedance": CartesianImpedance(300, 3)}
     for name in ARMS:
         for label, law in laws.items():
             costs, lateness = 1e6 * _timed(simulate(load_arm(name), law)).T

@@ -52,9 +52,7 @@ class Command(NamedTuple):
     position: np.ndarray  # [joints]: the set-point,
     velocity: np.ndarray  # and its rate of change.
     torque: np.ndarray | None  # With a law.
-    others: dict[
-        str, np.ndarray
-    ]  # By part: a gripper's opening from 0 (closed) to 1, or what passes through.
+    others: dict[str, np.ndarray]  # By part: a gripper's opening, 0 (closed) to 1, or what passes through.
 
 
 class Controller:

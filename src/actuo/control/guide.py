@@ -67,11 +67,9 @@ class Guide:
         return self._goal if isinstance(self._goal, np.ndarray) and not self._fell_short else self.tracker.end
 
     def last_pose(self) -> Pose:
-        return (
-            self._goal
-            if isinstance(self._goal, Pose) and not self._fell_short
-            else self.pose(self.tracker.end)
-        )
+        if isinstance(self._goal, Pose) and not self._fell_short:
+            return self._goal
+        return self.pose(self.tracker.end)
 
     def head_for(self, goal: np.ndarray | Pose, period: float) -> None:
         """Covers the way to `goal` in `period` seconds, if the limits allow."""
@@ -126,18 +124,16 @@ class Guide:
                 trouble = "workspace" if self._workspace else "joint_limit"
             else:
                 is_moving = not tracker.at_rest  # Once slower, it may find a way.
-        if is_blocked or trouble:
-            self._events.note("blocked" if is_blocked else trouble or "")
-        self._fell_short = is_blocked or trouble is not None
-        self._is_active = self._steps_left > 0 or is_blocked or (self._fell_short and is_moving)
-        if trouble == "workspace" and is_moving and isinstance(self._goal, Pose):
-            self._fell_short = is_blocked  # The pose is inside the box, and so is only put off.
+        if trouble := "blocked" if is_blocked else trouble:
+            self._events.note(trouble)
+        self._is_active = self._steps_left > 0 or is_blocked or (trouble is not None and is_moving)
+        # A pose lies inside the box, so a path that would leave the box only puts it off.
+        is_put_off = trouble == "workspace" and is_moving and isinstance(self._goal, Pose)
+        self._fell_short = trouble is not None and not is_put_off
 
     def _schedule(self, speed: np.ndarray) -> float:
         """How long the way to a new waypoint is to take, its braking included."""
-        delay = (
-            self.tracker.braking_time(speed) / 2
-        )  # Braking arrives this much later than cruising on would.
+        delay = self.tracker.braking_time(speed) / 2  # What braking costs over cruising on.
         grace = (self._due_in - delay) / self._period
         grace = _FIRST_GRACE if self.tracker.at_rest else min(max(grace, _LEAST_GRACE), _MOST_GRACE)
         self._due_in = self._step_s + grace * self._period + delay

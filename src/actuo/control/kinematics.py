@@ -111,7 +111,7 @@ class InverseKinematics:
         self._turn_cost = self._reach * (0.15 if self.holds_orientation else 0.005)
         self._task = mink.FrameTask(arm.tool, "site", 1.0, self._turn_cost)
         self._configuration = mink.Configuration(arm.model)
-        self._bounds = _Bounds(len(arm.joints))
+        self._bounds, self._identity = _Bounds(len(arm.joints)), np.eye(len(arm.joints))
 
     def solve(self, target: Pose, start: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
         """The joints near `start`, between `lower` and `upper`, that bring the tool nearest to `target`."""
@@ -147,6 +147,10 @@ class InverseKinematics:
 
     def _step(self, joints: np.ndarray, damping: float) -> np.ndarray:
         self._configuration.update(joints)
+        hessian, gradient = self._task.compute_qp_objective(self._configuration)
+        free = joints - np.linalg.solve(hessian + damping * self._identity, gradient)
+        if (free.clip(self._bounds.lower, self._bounds.upper) == free).all():
+            return free  # No limit binds, as is usual, and so the quadratic program is not needed.
         try:
             step = mink.solve_ik(
                 self._configuration, [self._task], 1.0, "daqp", damping, limits=[self._bounds]

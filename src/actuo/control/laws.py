@@ -180,5 +180,5 @@ def make_servo(law: Law, arm: Arm, dt: float) -> Servo:
 def _positive(name: str, values: ArrayLike, size: int) -> np.ndarray:
     result = vector(f"`{name}`", values, size)
     if not (np.isfinite(result) & (result > 0)).all():
-        raise ActuoError(f"`{name}` must be positive and finite, not {values}.")
+        raise ActuoError(f"`{name}` must be positive and finite, not {result}.")
     return result

@@ -20,9 +20,9 @@ class Channel:
         self.name = part.name
         self._is_gripper = part.kind == "gripper"
         given = vars(limits or _GRIPPER)
-        limits = Limits(
-            **{k: vector(f"The {k} limit of {part.name!r}", v, part.size) for k, v in given.items()}
-        )
+        limits = Limits(**{k: vector(f"`{k}` of {part.name!r}", given[k], part.size) for k in given})
+        if self._is_gripper:
+            limits = limits.replace(lower=limits.lower.clip(0, 1), upper=limits.upper.clip(0, 1))
         self._gives_velocity = part.mode == "velocity" and not self._is_gripper
         # A velocity with end stops is summed to a position. Without any, it is tracked as it is, and so each
         # limit moves down one derivative.
@@ -36,8 +36,8 @@ class Channel:
         tracker = self.tracker
         if value is None or self._tracks_velocity:
             value = np.clip(1.0 if self._is_gripper else 0.0, tracker.lower, tracker.upper)
-        value = vector(f"The position of {self.name!r}", value, self._slot.part.size)
-        self._target = finite_vector(f"The position of {self.name!r}", value, self._slot.part.size)
+        name, size = f"The position of {self.name!r}", self._slot.part.size
+        self._target = finite_vector(name, vector(name, value, size), size)
         tracker.reset(self._target)
         self._duration, self._is_pending = 0.0, False
 
@@ -52,9 +52,8 @@ class Channel:
         else:
             wanted = self._slot.target(action, self._target, period)
             if part.mode != "absolute":  # What cannot be done in time is dropped, not saved up.
-                wanted = wanted.clip(
-                    *(self._target + side * period * tracker.max_velocity for side in (-1, 1))
-                )
+                travel = period * tracker.max_velocity
+                wanted = wanted.clip(self._target - travel, self._target + travel)
         target = wanted.clip(tracker.lower, tracker.upper)
         # A learned gripper command strays a little past its ends all the time, which is no event.
         if np.abs(target - wanted).max() > (0.25 if self._is_gripper else 1e-9):
@@ -77,11 +76,9 @@ class Channel:
         if self._is_pending:
             self._is_pending = not self.tracker.move(self._target, self._duration)
         self.tracker.tick()
-        return (
-            self.tracker.velocity
-            if self._gives_velocity and not self._tracks_velocity
-            else self.tracker.position
-        )
+        if self._gives_velocity and not self._tracks_velocity:
+            return self.tracker.velocity
+        return self.tracker.position
 
     @property
     def at_rest(self) -> bool:
