@@ -22,6 +22,7 @@ NetworkKind = Literal["mlp", "unet", "transformer"]
 # then reads while it works on the real steps. A small weight lets any demonstration that goes on prevail.
 _REST_WEIGHT = 0.1
 _LABELLER_WIDTH = 128
+_UNSCALED_PREFIX = 32  # Numbers in the committed steps, up to which they are shown at full size.
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,8 @@ class NetworkConfig:
         sizes = (*self.stage_widths, self.level_width, self.kernel, self.groups)
         if len(self.stage_widths) > 10 or not all(0 < size <= 1 << 15 for size in sizes):
             raise ActuoError(f"A U-Net has at most 10 stages, and sizes from 1 to 32,768: {self}.")
-        if self.kernel % 2 == 0 or self.level_width % 2 or any(w % self.groups for w in self.stage_widths):
+        remainders = [self.stage_widths[0] % 8, *(width % self.groups for width in self.stage_widths)]
+        if self.kernel % 2 == 0 or self.level_width % 2 or any(remainders):
             raise ActuoError(f"A U-Net needs an odd kernel, an even level width, and whole groups: {self}.")
 
     @property
@@ -147,6 +149,8 @@ class ChunkModel(Model):
             # Beside the observation too: a small network is slow to learn which of a chunk's steps to trust.
             steps = functional.pad(chunk[:, :most], (0, 1), value=1)
             steps = steps * (0 if committed is None else committed.mask[:, :most, None])
+            # A wide prefix would drown a small state.
+            steps = steps * min(1, (_UNSCALED_PREFIX / (most * self.shapes.action)) ** 0.5)
             context = torch.cat([context, steps.flatten(1)[:, None].expand(-1, context.shape[1], -1)], dim=2)
         return self.network(chunk, levels, context).float()
 
