@@ -4,7 +4,7 @@ Shapes use B batch, T history, C cameras, P pixels a side, S state features, H h
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
@@ -12,8 +12,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from actuo.errors import ActuoError
+from actuo.images import Framing
+
 MAX_EMBODIMENTS = 256
 CONTROL_MODES = tuple(f"{s}-{m}" for s in ("joint", "cartesian") for m in ("absolute", "delta", "velocity"))
+_MOST = dict.fromkeys(("state", "action", "labels"), 1 << 16)
+_MOST |= {"cameras": 64, "history": 64, "horizon": 1024, "image_size": 2048}
+_NEVER_ZERO = ("action", "history", "horizon", "image_size")
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,16 @@ class Shapes:
     instruction: bool = False  # Whether the model reads the prompt.
     tagged: bool = False  # Whether it is told the embodiment and the control mode.
     labels: int = 0  # Numbers that it learns to predict besides, which are known only in training.
+    framing: Framing | None = None  # Where frames are not simply fitted to a square of `image_size`.
+
+    def __post_init__(self) -> None:
+        for name, most in _MOST.items():
+            if not (name in _NEVER_ZERO) <= getattr(self, name) <= most:
+                raise ActuoError(f"A model's {name} cannot be {getattr(self, name)}; the limit is {most}.")
+
+    @property
+    def frame(self) -> Framing:
+        return self.framing or Framing.of(self.image_size)
 
 
 class Tensors:
@@ -64,13 +80,27 @@ class Tensors:
 class Observation(Tensors):
     state: Tensor  # float32 [B, T, S]
     state_mask: Tensor  # bool [B, S]: the features that this robot has
-    images: Tensor  # uint8 [B, T, C, P, P, 3]
+    images: Tensor  # [B, T, C, P, P, 3] in 0-255: uint8, or float32 from another project's resizer
     camera_mask: Tensor  # bool [B, C]
     prompt: Tensor  # int64 [B, length], padded with 0
     tags: Tensor  # int64 [B, 2]: the embodiment and the control mode
     action_mask: Tensor  # bool [B, A]: the features that this robot has
     previous: Tensor | None = None  # float32 [B, H, A]: what is left of the chunk that is running
     previous_weights: Tensor | None = None  # float32 [B, H]: 1 where it is committed, then fading to 0
+
+    def through(self, slots: list[int]) -> "Observation":
+        """With only those cameras."""
+        if len(slots) == self.camera_mask.shape[1]:
+            return self
+        return replace(self, images=self.images[:, :, slots], camera_mask=self.camera_mask[:, slots])
+
+
+@dataclass(frozen=True)
+class Exchange(Tensors):
+    """Pictures with a question, and what a model should reply."""
+
+    observation: Observation
+    answer: Tensor  # int64 [B, length]: token ids plus 1, padded with 0
 
 
 @dataclass(frozen=True)
@@ -81,6 +111,14 @@ class Batch(Tensors):
     rest: Tensor  # float32 [B, A]: the action that holds the robot where the chunk's last real step left it
     labels: Tensor | None = None  # float32 [B, labels]
     label_mask: Tensor | None = None  # bool [B, labels]
+    tokens: Tensor | None = None  # int64 [B, length]: the chunk as token ids plus 1, padded with 0
+    # These two have samples, and so a first axis, of their own.
+    subtasks: Exchange | None = None
+    image_text: Exchange | None = None
+
+    @property
+    def exchanges(self) -> dict[str, Exchange]:
+        return {name: entry for name, entry in vars(self).items() if isinstance(entry, Exchange)}
 
 
 def _join(entries: Sequence[Any], counts: Sequence[int]) -> Any:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +10,21 @@ import torch
 
 from actuo.batch import Shapes
 from actuo.codec import Codec
+from actuo.codec.language import Language, Wording
 from actuo.errors import ActuoError
 from actuo.files import write_text
 from actuo.hub import locate
 from actuo.models import FAMILIES, Model
+from actuo.models.vla import VlaConfig
 from actuo.schema import from_plain, to_plain
+from actuo.tokens import Vocabulary
+from actuo.tokens.vocabulary import FOLDER as VOCABULARY
 from actuo.weights import read_tensors, write_tensors
 
 FORMAT_VERSION = 1
 MANIFEST = "policy.json"
 WEIGHTS = "model.safetensors"
+FILES = [MANIFEST, WEIGHTS, f"{VOCABULARY}/*"]
 _MAX_MANIFEST_BYTES = 64 << 20
 
 
@@ -31,6 +36,9 @@ class Manifest:
     codecs: tuple[Codec, ...]  # One per embodiment.
     trained_on: tuple[str, ...] = ()  # Episode fingerprints, by which evaluation finds the held-out ones,
     excluded: tuple[str, ...] = ()  # and those of episodes that the user left out as unfit.
+    # Of a model that reads and writes tokens. The vocabulary has files of its own.
+    wording: Wording | None = None
+    vocabulary: Vocabulary | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         if len({codec.shapes for codec in self.codecs}) != 1:
@@ -42,34 +50,77 @@ class Manifest:
     def shapes(self) -> Shapes:
         return self.codecs[0].shapes
 
+    @property
+    def language(self) -> Language | None:
+        if self.wording is None or self.vocabulary is None:
+            return None
+        return Language(self.wording, self.vocabulary, self.shapes.tagged)
+
+    @property
+    def text_image_size(self) -> int:
+        return (self.wording and self.wording.text_image_size) or self.shapes.image_size
+
+    def actor(self, codec: Codec) -> Codec:
+        """One of `codecs`, with the cameras that its actions depend on."""
+        return codec.through(self.wording.action_cameras) if self.wording else codec
+
+    def planner(self, codec: Codec) -> Codec | None:
+        """The same for its subtasks. None where the task is the subtask."""
+        if not (self.wording and self.wording.subtasks and codec.has_subtasks):
+            return None
+        return codec.through(self.wording.subtask_cameras, self.text_image_size)
+
     def build_model(self) -> Model:
         return FAMILIES[self.family](self.model, self.shapes)
 
 
 def save_checkpoint(folder: Path, manifest: Manifest, model: Model, step: int) -> None:
-    write_text(
-        folder / MANIFEST, json.dumps({"format_version": FORMAT_VERSION, **to_plain(manifest)}, indent=1)
-    )
+    save_manifest(folder, manifest)
     write_tensors(folder / WEIGHTS, model.state_dict(), step)
+
+
+def save_manifest(folder: Path, manifest: Manifest) -> None:
+    """All of a policy but its weights."""
+    if manifest.vocabulary is not None:
+        manifest.vocabulary.save(folder)
+    entries = {"format_version": FORMAT_VERSION, **to_plain(manifest)}
+    del entries["vocabulary"]
+    write_text(folder / MANIFEST, json.dumps(entries, indent=1))
 
 
 def load_checkpoint(
     source: str | Path, sampling: Mapping[str, object] | None = None
 ) -> tuple[Manifest, Model]:
     """`sampling` replaces entries of the model's configuration."""
-    folder = locate(source, "model", [MANIFEST, WEIGHTS])
+    folder = locate(source, "model", FILES)
     manifest = _read_manifest(folder / MANIFEST)
-    if sampling:
-        settings = to_plain(manifest.model)
-        for name in sampling.keys() - settings.keys():
-            raise ActuoError(f"A {manifest.family} policy has no {name.replace('_', ' ')} to set.")
-        manifest = replace(
-            manifest, model=from_plain(type(manifest.model), settings | dict(sampling), "option")
-        )
+    if isinstance(manifest.model, VlaConfig):
+        manifest = _with_vocabulary(manifest, folder)
+    manifest = with_sampling(manifest, sampling or {})
     with torch.device("meta"):  # No tensor has a value until the file gives it one.
         model = manifest.build_model()
     model.load_state_dict(read_tensors(folder / WEIGHTS, model.state_dict()), assign=True)
     return manifest, model
+
+
+def with_sampling(manifest: Manifest, sampling: Mapping[str, object]) -> Manifest:
+    settings = to_plain(manifest.model)
+    for name in sampling.keys() - settings.keys():
+        raise ActuoError(f"A {manifest.family} policy has no {name.replace('_', ' ')} to set.")
+    return replace(manifest, model=from_plain(type(manifest.model), settings | dict(sampling), "option"))
+
+
+def _with_vocabulary(manifest: Manifest, folder: Path) -> Manifest:
+    vocabulary, rows = Vocabulary.load(folder), manifest.model.backbone.vocabulary
+    highest = max(vocabulary.end, *vocabulary.action_ids, *vocabulary.location_ids)
+    # A fitted vocabulary is made for its model; a pretrained one may have spare tokens or spare rows.
+    if (
+        manifest.wording is None
+        or highest >= rows
+        or (vocabulary.kind == "fitted" and vocabulary.size > rows)
+    ):
+        raise ActuoError(f"{folder / VOCABULARY} belongs to another policy. Copy the whole folder again.")
+    return replace(manifest, vocabulary=vocabulary)
 
 
 def _read_manifest(path: Path) -> Manifest:
@@ -87,7 +138,7 @@ def _read_manifest(path: Path) -> Manifest:
             f"{path} has format version {version}; this Actuo reads {FORMAT_VERSION}. Upgrade it."
         )
     try:
-        manifest = from_plain(Manifest, entries, "policy")
+        manifest = from_plain(Manifest, entries | {"vocabulary": None}, "policy")
         if manifest.family not in FAMILIES:
             raise ActuoError(f"the family {manifest.family!r} is not one of {', '.join(FAMILIES)}.")
         return replace(manifest, model=from_plain(FAMILIES[manifest.family].Config, manifest.model, "model"))

@@ -11,6 +11,12 @@ from actuo.embodiment import Embodiment
 from actuo.errors import ActuoError
 from actuo.schema import from_plain
 
+# The one key of a request that is a question, and no observation. No dataset has such a key.
+ASK_KEY = "actuo/ask"
+NO_ANSWERS = (
+    "This policy cannot answer questions. Train rt2 or pi05 with image-text examples among its --data."
+)
+
 
 def check_is_mapping(observation: object) -> None:
     if not isinstance(observation, Mapping):
@@ -52,7 +58,19 @@ class Policy(ABC):
 
         To go on from a chunk that is still running, add `committed`: its next rows, which will run before
         the reply is back, at most `metadata["max_committed"]`; and `planned`: the rows after those.
+
+        Where `metadata["subtasks"]` is true, the reply also has the `subtask` that the actions carry out. An
+        observation that brings its own `subtask` is obeyed, and none is decoded.
         """
+
+    def ask(self, image: np.ndarray, question: str) -> dict[str, Any]:
+        """The `answer` to a question about a picture, and the `boxes` that it points out.
+
+        A box is `{"label": ..., "box": [left, top, right, bottom]}`, in fractions of the picture.
+        """
+        if not self.metadata.get("answers"):
+            raise ActuoError(NO_ANSWERS)
+        return self.infer({ASK_KEY: {"image": image, "prompt": question}})
 
     def prepare(
         self, observation: Mapping[str, Any], *, seed: int | None = None, noise: np.ndarray | None = None

@@ -17,7 +17,7 @@ from actuo.data.dataset import Episode
 from actuo.data.describe import describe
 from actuo.data.table import Table
 from actuo.embodiment import Embodiment, Part, load_embodiment
-from actuo.training.loader import Samples
+from actuo.training.samples import Samples
 
 SCALINGS = ("standard", "range", "quantile")
 

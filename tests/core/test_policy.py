@@ -15,7 +15,7 @@ from actuo.checkpoint import load_checkpoint
 from actuo.codec.text import tokenise
 from actuo.data.table import Table
 from actuo.images import as_uint8, fit_image
-from actuo.training.loader import Samples
+from actuo.training.samples import Samples
 
 
 @pytest.fixture(scope="module")
@@ -110,7 +110,7 @@ def test_a_dark_frame_in_0_255_is_not_taken_for_0_1():
         ({"state": [0, np.nan, 0]}, "nan for state_1"),
         ({"state": [0, 1e300, 0]}, "inf for state_1"),
         ({"state": ["a", "b", "c"]}, "must hold numbers"),
-        ({"state": [[0, 1], [2]]}, "not an array"),
+        ({"state": [[0, 1], [2]]}, "must hold numbers"),
         ({"top": None}, "must hold numbers"),
         ({"top": np.zeros((24, 32))}, "send"),
         ({"top": np.zeros((24, 32, 4), np.uint8)}, "Send RGB"),

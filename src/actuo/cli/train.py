@@ -68,6 +68,12 @@ class Train:
         parent = Parent.load(self.parent) if self.parent else None
         known = [codec.embodiment for codec in parent.manifest.codecs] if parent else []
         sources = open_sources(self.data, self.embodiment, self.weights, self.held_out, self.exclude, known)
-        choices = Choices(**{field.name: getattr(self, field.name) for field in fields(Choices)})
+        choices = Choices(
+            **{
+                field.name: getattr(self, field.name)
+                for field in fields(Choices)
+                if hasattr(self, field.name)
+            }
+        )
         plan = make_plan(self.recipe, sources, choices, parent.manifest if parent else None)
         train(plan, sources, self.out, machine, parent)

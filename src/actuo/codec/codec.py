@@ -1,7 +1,7 @@
 """The codec of one embodiment: geometry, then scaling, then padding to the model's shapes."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,11 +10,12 @@ import torch
 
 from actuo.batch import CONTROL_MODES, MAX_EMBODIMENTS, Observation, Shapes
 from actuo.codec import geometry
+from actuo.codec.language import Language, Level
 from actuo.codec.reading import Readings, read_observation
 from actuo.codec.statistics import Scaling, Statistics
 from actuo.codec.text import tokenise
 from actuo.data.table import Table
-from actuo.embodiment import Embodiment
+from actuo.embodiment import Camera, Embodiment
 from actuo.errors import ActuoError
 
 _FIT_ROWS = 2_000_000  # Roughly how many relative actions are held at once to fit their statistics.
@@ -35,6 +36,8 @@ class Codec:
     tag: int = 0  # The number by which the model knows this embodiment.
     needs_prompt: bool = False  # Every training frame had an instruction, and the model reads them.
     labels: Statistics | None = None
+    has_subtasks: bool = False  # Some training frames were labelled with one.
+    imported: bool = False  # Then `mean` and `std` are the source's centre and scale, and nothing is clipped.
 
     def __post_init__(self) -> None:
         for name, statistics, width, room in (
@@ -63,7 +66,7 @@ class Codec:
         slots: tuple[int, ...] | None = None,
     ) -> "Codec":
         """Pools the statistics over every frame of `table`. No image is read."""
-        horizon = shapes.horizon if any(part.relative_to for part in embodiment.action) else 1
+        horizon = shapes.horizon if geometry.is_relative(embodiment) else 1
         # Chunks that start at most a horizon apart still cover every action.
         stride = min(horizon, 1 + len(table) * horizon // _FIT_ROWS)
         rows = np.union1d(np.arange(0, len(table), stride), table.starts)
@@ -71,7 +74,12 @@ class Codec:
         actions = geometry.action_features(embodiment, table.actions[future], table.state[rows])[real]
         state = geometry.state_features(embodiment, table.state)
         motion = None
-        if scaling == "standard" and shapes.history > 1:
+        if (
+            scaling == "standard"
+            and shapes.history > 1
+            and shapes.framing is None
+            and not embodiment.conventions
+        ):
             motion = Statistics.of(state[table.past(np.arange(len(table)), shapes.history)[:, 0]] - state)
         return Codec(
             embodiment,
@@ -85,7 +93,27 @@ class Codec:
             tag=tag,
             needs_prompt=shapes.instruction and all(prompt.strip() for prompt in table.prompts),
             labels=Statistics.of(table.labels) if embodiment.labels else None,
+            has_subtasks=any(table.subtasks),
         )
+
+    def through(self, cameras: Sequence[str], image_size: int | None = None) -> "Codec":
+        """For a model's level that sees only the cameras so named. A robot with none of them keeps all."""
+        pairs = list(zip(self.embodiment.cameras, self.slots, strict=True))
+        pairs = [(camera, slot) for camera, slot in pairs if camera.name in cameras] or pairs
+        resized = image_size != self.shapes.image_size
+        return replace(
+            self,
+            embodiment=replace(self.embodiment, cameras=tuple(camera for camera, _ in pairs)),
+            shapes=replace(self.shapes, image_size=image_size, framing=None)
+            if image_size and resized
+            else self.shapes,
+            slots=tuple(slot for _, slot in pairs),
+        )
+
+    @property
+    def boxed_camera(self) -> Camera | None:
+        """The camera in which the box that goes with a subtask lies."""
+        return next((camera for camera in self.embodiment.cameras if camera.box), None)
 
     def read(self, observation: Mapping[str, Any]) -> Readings:
         """Checks a caller's observation, which has the training data's keys."""
@@ -94,29 +122,44 @@ class Codec:
             raise ActuoError("This policy follows instructions: give the observation a 'prompt'.")
         return readings
 
-    def encode(self, readings: Readings) -> Observation:
+    def encode(
+        self, readings: Readings, language: Language | None = None, level: Level = "Action"
+    ) -> Observation:
+        """Prompts become the tokens of `language`, if the model has one, and else bytes."""
         centre, scale = self._state_scaling
         features = geometry.state_features(self.embodiment, readings.state)
         state = (features - centre) / scale
         if self.motion is not None:
             state[:, :-1] = (features[:, :-1] - features[:, -1:]) / self._motion_scale
         count, shapes = len(state), self.shapes
+        reads_bytes = shapes.instruction and language is None
         arrays = {
             "state": _pad(state.astype(np.float32), shapes.state),
             "state_mask": _pad(np.ones((count, len(centre)), dtype=bool), shapes.state),
             "images": self._in_slots(readings.images, axis=2),
             "camera_mask": self._in_slots(readings.has_camera, axis=1),
-            "prompt": tokenise(readings.prompts) if shapes.instruction else np.zeros((count, 0), np.int64),
+            "prompt": tokenise(readings.prompts) if reads_bytes else np.zeros((count, 0), np.int64),
             "tags": np.full((count, 2), [self.tag, CONTROL_MODES.index(self.embodiment.control_mode)]),
             "action_mask": _pad(np.ones((count, len(self.actions.mean)), dtype=bool), shapes.action),
         }
-        return Observation(**{name: torch.from_numpy(array) for name, array in arrays.items()})
+        observation = Observation(**{name: torch.from_numpy(array) for name, array in arrays.items()})
+        return observation if language is None else language.prompted(observation, readings.prompts, level)
 
     def encode_actions(self, actions: np.ndarray, state: np.ndarray) -> torch.Tensor:
         """Chunks [B, H, action size] that begin at `state` [B, state size], to model space [B, H, A]."""
         centre, scale = self._action_scaling
         scaled = (geometry.action_features(self.embodiment, actions, state) - centre) / scale
         return torch.from_numpy(_pad(scaled.astype(np.float32), self.shapes.action))
+
+    def targets(self, table: Table, rows: np.ndarray) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        """The `actions`, `step_mask` and `rest` of a batch of these rows."""
+        future, real = table.future(rows, self.shapes.horizon)
+        actions = self.encode_actions(table.actions[future], table.state[rows])
+        return actions, torch.from_numpy(real), self.rest_after(actions[:, -1])
+
+    def unpadded(self, actions: torch.Tensor, step_mask: torch.Tensor, rest: torch.Tensor) -> np.ndarray:
+        """Targets as chunks [B, H, this robot's features], which rest once the episode is over."""
+        return actions.where(step_mask[..., None], rest[:, None])[..., : len(self.actions.mean)].numpy()
 
     def encode_labels(self, labels: np.ndarray) -> tuple[torch.Tensor | None, torch.Tensor | None]:
         """[B, the robot's labels] to model space, and which of the model's labels they are."""
@@ -138,7 +181,9 @@ class Codec:
     def decode_actions(self, chunks: np.ndarray, state: np.ndarray) -> np.ndarray:
         """The inverse of `encode_actions`, with each feature kept within the range seen in training."""
         centre, scale = self._action_scaling
-        features = np.clip(chunks[..., : len(centre)] * scale + centre, self.actions.min, self.actions.max)
+        features = chunks[..., : len(centre)] * scale + centre
+        if not self.imported:
+            features = np.clip(features, self.actions.min, self.actions.max)
         actions = geometry.actions_from_features(self.embodiment, features, state, np.array(self.middle))
         return actions.astype(np.float32)
 
@@ -152,7 +197,7 @@ class Codec:
 
     @cached_property
     def _state_scaling(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.state.centre_and_scale(self.scaling)
+        return self.state.centre_and_scale(None if self.imported else self.scaling)
 
     @cached_property
     def _motion_scale(self) -> np.ndarray:
@@ -161,7 +206,7 @@ class Codec:
 
     @cached_property
     def _action_scaling(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.actions.centre_and_scale(self.scaling)
+        return self.actions.centre_and_scale(None if self.imported else self.scaling)
 
 
 def _pad(array: np.ndarray, size: int) -> np.ndarray:

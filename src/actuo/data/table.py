@@ -1,11 +1,11 @@
 """The state, actions and instructions of many episodes as flat arrays, checked before any training."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from actuo import rotations
-from actuo.data.dataset import Episode
+from actuo.data.dataset import SUBTASK, Episode
 from actuo.embodiment import Embodiment, Part, join_parts, split_parts
 from actuo.errors import ActuoError
 
@@ -21,18 +21,28 @@ class Table:
         self.state = np.concatenate([_joined(e, embodiment.state, embodiment) for e in episodes])
         self.actions = np.concatenate([_joined(e, embodiment.action, embodiment) for e in episodes])
         self.labels = np.concatenate([_joined(e, embodiment.labels, embodiment) for e in episodes])
-        numbers: dict[str, int] = {}
-        self.prompt_numbers = np.array(
-            [numbers.setdefault(p, len(numbers)) for e in episodes for p in e.prompts]
-        )
-        self.prompts = list(numbers)  # The distinct instructions.
-        self.has_camera = np.array([_cameras_present(e, embodiment) for e in episodes], dtype=bool)
+        self.prompts, self.prompt_numbers = _numbered(prompt for e in episodes for prompt in e.prompts)
+        self.subtasks, self.subtask_numbers = _numbered(text for e in episodes for text in _subtasks(e))
+        for episode in episodes:
+            _check_cameras(episode, embodiment)
 
     def __len__(self) -> int:
         return int(self.ends[-1])
 
     def episode_of(self, rows: np.ndarray) -> np.ndarray:
         return np.searchsorted(self.ends, rows, side="right")
+
+    def prompts_at(self, rows: np.ndarray) -> list[str]:
+        return [self.prompts[number] for number in self.prompt_numbers[rows].tolist()]
+
+    def subtasks_at(self, rows: np.ndarray) -> list[str]:
+        """A frame without one has its task as its subtask."""
+        pairs = zip(self.subtask_numbers[rows].tolist(), self.prompts_at(rows), strict=True)
+        return [self.subtasks[number] or prompt for number, prompt in pairs]
+
+    def boxes(self, key: str) -> np.ndarray:
+        """float32 [rows, 4] from a camera's `box`; zeros where there is none."""
+        return np.concatenate([_boxes(episode, key) for episode in self.episodes])
 
     def past(self, rows: np.ndarray, history: int) -> np.ndarray:
         """[rows, history]: the rows up to each, oldest first, held at the episode's first."""
@@ -43,6 +53,31 @@ class Table:
         wanted = rows[:, None] + np.arange(horizon)
         ends = self.ends[self.episode_of(rows), None]
         return np.minimum(wanted, ends - 1), wanted < ends
+
+
+def _numbered(texts: Iterable[str]) -> tuple[list[str], np.ndarray]:
+    """The distinct texts, and each one's place among them."""
+    numbers: dict[str, int] = {}
+    places = np.array([numbers.setdefault(text, len(numbers)) for text in texts])
+    return list(numbers), places
+
+
+def _subtasks(episode: Episode) -> list[str]:
+    """Empty where a frame has none."""
+    column = episode.columns.get(SUBTASK)
+    if column is None or column.dtype.kind not in "OU":
+        return [""] * len(episode)
+    return [text.strip() if isinstance(text, str) else "" for text in column.tolist()]
+
+
+def _boxes(episode: Episode, key: str) -> np.ndarray:
+    boxes = episode.vectors(key)
+    if boxes.shape[1] != 4 or not ((boxes >= -0.01) & (boxes <= 1.01)).all():
+        raise ActuoError(
+            f"Episode {episode.index}, field {key!r}: a camera's `box` is left, top, right and bottom, as "
+            "fractions of the frame from 0 to 1."
+        )
+    return boxes
 
 
 def _joined(episode: Episode, parts: tuple[Part, ...], embodiment: Embodiment) -> np.ndarray:
@@ -72,14 +107,13 @@ def _joined(episode: Episode, parts: tuple[Part, ...], embodiment: Embodiment) -
     return joined
 
 
-def _cameras_present(episode: Episode, embodiment: Embodiment) -> list[bool]:
+def _check_cameras(episode: Episode, embodiment: Embodiment) -> None:
     for camera in embodiment.cameras:
         if camera.key not in episode.cameras and not camera.optional:
             raise ActuoError(
                 f"Episode {episode.index} has no frames for camera {camera.key!r}. Leave it out with "
                 f"--exclude {episode.index}, or set `optional = true` on the camera in the embodiment."
             )
-    return [camera.key in episode.cameras for camera in embodiment.cameras]
 
 
 def fingerprint(episode: Episode, embodiment: Embodiment) -> str:

@@ -11,6 +11,7 @@ from actuo.models.continuation import Committed
 
 class Model(nn.Module, ABC):
     Config: ClassVar[type]  # A frozen dataclass, stored in the checkpoint.
+    untrained: frozenset[str] = frozenset()  # The tensors that a run begins with at random.
 
     def __init__(self, config: Any, shapes: Shapes) -> None:
         super().__init__()
@@ -21,9 +22,23 @@ class Model(nn.Module, ABC):
     def loss(self, batch: Batch) -> dict[str, Tensor]:
         """Named scalar terms, whose sum is minimised."""
 
-    @abstractmethod
+    def loss_sizes(self, batch: Batch) -> dict[str, Tensor]:
+        """What each term is a mean over, for a batch taken in parts. Those not named are over its samples."""
+        return {}
+
     def sample(self, observation: Observation, noise: Tensor) -> Tensor:
         """A chunk [B, H, A]. All randomness comes in through `noise`, unit normal [B, noise_draws, H, A]."""
+        raise TypeError(f"{type(self).__name__} gives its actions as tokens: see `actuo.nn.decoding`.")
+
+    @property
+    def decodes_actions(self) -> bool:
+        """Whether its actions are decoded token by token, and do not come from `sample`."""
+        return False
+
+    @property
+    def noise_shape(self) -> tuple[int, int]:
+        """Of one draw. It has more steps than the result where the network's chunk begins in the past."""
+        return self.shapes.horizon, self.shapes.action
 
     @property
     def noise_draws(self) -> int:

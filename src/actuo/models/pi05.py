@@ -1,65 +1,81 @@
-"""π0.5 (arXiv 2504.16054): a vision-language backbone, and an expert that gives actions by flow matching."""
+"""π0.5 (arXiv 2504.16054): a vision-language backbone, and an expert that gives actions by flow matching.
 
-from dataclasses import dataclass, replace
+The expert and an answer's tokens each follow the prefix in a pass of their own, so neither sees the other.
+"""
+
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from actuo.batch import Batch, Observation, Shapes
-from actuo.models.base import Model
-from actuo.models.chunk import chunk_mean, chunk_targets
+from actuo.errors import ActuoError
+from actuo.kernels.plain import KeysValues
+from actuo.models.chunk import chunk_mean, chunk_targets, step_weights
 from actuo.models.continuation import Committed
 from actuo.models.flow import flow_levels, integrate
-from actuo.nn.backbone import Backbone, BackboneConfig
+from actuo.models.vla import Vla, VlaConfig
 from actuo.nn.expert import ActionExpert
 from actuo.nn.transformer import Layout, Memory, TransformerConfig
 
 
 @dataclass(frozen=True)
-class Pi05Config:
-    backbone: BackboneConfig
-    expert: TransformerConfig
+class Pi05Config(VlaConfig):
+    expert: TransformerConfig | None  # The first stage has none, and gives its actions as FAST tokens.
     sampling_steps: int = 10
     temperature: float = 1.0
     max_committed: int = 0
+    draws: int = 1  # Noise samples per training observation, which share the cost of its prefix.
+    flow_weight: float = 1.0  # The paper's α.
+    insulated: bool = False  # Whether the expert's gradient stops at the backbone's keys and values.
+    # Whether the expert sees zeros in the dimensions that a robot lacks. The released weights see noise.
+    masks_padding: bool = False
+
+    def __post_init__(self) -> None:
+        if not (1 <= self.sampling_steps <= 100 and 0 <= self.temperature <= 2):
+            raise ActuoError("Sampling steps must be from 1 to 100, and the temperature from 0 to 2.")
+        shared = ("depth", "key_heads", "head_size")
+        if self.expert and any(getattr(self.expert, n) != getattr(self.backbone.language, n) for n in shared):
+            raise ActuoError("The expert needs the backbone's depth, key heads and head size.")
 
 
-class Pi05(Model):
-    """An observation's `prompt` holds token ids plus 1, so that 0 is padding."""
-
+class Pi05(Vla):
     Config = Pi05Config
     config: Pi05Config
     step_modulations: Tensor | None
 
     def __init__(self, config: Pi05Config, shapes: Shapes) -> None:
         super().__init__(config, shapes)
-        self.backbone = Backbone(config.backbone)
-        self.expert = ActionExpert(config.expert, shapes.action)
         self.register_buffer("step_modulations", None, persistent=False)
 
-    def precompute(self) -> None:
-        self.step_modulations = self._step_modulations()
+    def add_heads(self) -> None:
+        super().add_heads()
+        if self.config.expert is not None:
+            self.expert = ActionExpert(self.config.expert, self.shapes.action)
 
-    def trim(self, observation: Observation) -> Observation:
-        """A masked camera takes no position, so leaving it out changes nothing."""
-        used = observation.camera_mask.any(dim=0)
-        if used.all():
-            return observation
-        return replace(
-            observation, images=observation.images[:, :, used], camera_mask=observation.camera_mask[:, used]
-        )
+    @property
+    def decodes_actions(self) -> bool:
+        return self.config.expert is None
+
+    @property
+    def max_committed(self) -> int | None:
+        return None if self.decodes_actions else super().max_committed
+
+    def precompute(self) -> None:
+        if not self.decodes_actions:
+            self.step_modulations = self._step_modulations()
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:
-        actions = chunk_targets(batch)
-        noise = torch.randn_like(actions)
-        levels = 0.001 + 0.999 * torch.rand(len(actions), device=actions.device) ** (1 / 1.5)  # Beta(1.5, 1)
-        committed = Committed.draw(actions, self.max_committed)
-        modulations = self.expert.modulations(torch.cat([levels, levels.new_zeros(1)]))
-        layout = self.expert.transformer.layout(actions, memory=self.read_prefix(batch.observation))
-        noisy = actions.lerp(noise, levels[:, None, None])
-        velocity = self._velocity(noisy, layout, modulations[:, :-1], modulations[:, -1:], committed)
-        errors = (velocity - (noise - actions)).square()
-        return {"flow": chunk_mean(errors, batch.observation.action_mask, batch.step_mask, committed)}
+        prefix = self.read_prefix(batch.observation)
+        terms = self.token_terms(batch, prefix)
+        if not self.decodes_actions:
+            flow = self._flow_loss(batch, prefix.detached() if self.config.insulated else prefix)
+            terms["flow"] = self.config.flow_weight * flow
+        return terms
+
+    def loss_sizes(self, batch: Batch) -> dict[str, Tensor]:
+        flow = {} if self.decodes_actions else {"flow": step_weights(batch.step_mask).sum()}
+        return super().loss_sizes(batch) | flow
 
     def sample(self, observation: Observation, noise: Tensor) -> Tensor:
         chunk = noise[:, 0] * self.config.temperature
@@ -68,24 +84,41 @@ class Pi05(Model):
         committed, guide = self.continuation(observation)
 
         def velocity(chunk: Tensor, step: int) -> Tensor:
-            return self._velocity(chunk, layout, table[:, step : step + 1], table[:, -1:], committed)
+            noisy, clean = table[:, step : step + 1], table[:, -1:]
+            return self._velocity(chunk, observation.action_mask, layout, noisy, clean, committed)
 
         return integrate(velocity, chunk, self.config.sampling_steps, guide)
 
-    def read_prefix(self, observation: Observation) -> Memory:
-        """The cameras' newest frames, then the prompt, attending to each other both ways."""
-        seen = self.backbone.see(observation.images[:, -1].flatten(0, 1))
-        text = self.backbone.embed((observation.prompt - 1).clamp(min=0))
-        tokens = torch.cat([seen.reshape(len(text), -1, text.shape[2]), text], dim=1)
-        cameras = observation.camera_mask[..., None].expand(-1, -1, seen.shape[1]).flatten(1)
-        language = self.backbone.language
-        layout = language.layout(tokens, torch.cat([cameras, observation.prompt > 0], dim=1))
-        return language(tokens, layout, keys_only=True)[1]
+    def _flow_loss(self, batch: Batch, prefix: Memory) -> Tensor:
+        def drawn(tensor: Tensor) -> Tensor:
+            return tensor if self.config.draws == 1 else torch.cat([tensor] * self.config.draws)
+
+        actions, action_mask = drawn(chunk_targets(batch)), drawn(batch.observation.action_mask)
+        prefix = Memory([KeysValues(*map(drawn, layer)) for layer in prefix.layers], drawn(prefix.real))
+        noise = torch.randn_like(actions)
+        levels = 0.001 + 0.999 * torch.rand(len(actions), device=actions.device) ** (1 / 1.5)  # Beta(1.5, 1)
+        committed = Committed.draw(actions, self.max_committed)
+        modulations = self.expert.modulations(torch.cat([levels, levels.new_zeros(1)]))
+        layout = self.expert.transformer.layout(actions, memory=prefix)
+        noisy = actions.lerp(noise, levels[:, None, None])
+        velocity = self._velocity(
+            noisy, action_mask, layout, modulations[:, :-1], modulations[:, -1:], committed
+        )
+        errors = (velocity - (noise - actions)).square()
+        return chunk_mean(errors, action_mask, drawn(batch.step_mask), committed)
 
     def _velocity(
-        self, chunk: Tensor, layout: Layout, noisy: Tensor, clean: Tensor, committed: Committed | None
+        self,
+        chunk: Tensor,
+        action_mask: Tensor,
+        layout: Layout,
+        noisy: Tensor,
+        clean: Tensor,
+        committed: Committed | None,
     ) -> Tensor:
         """`noisy` are the modulations [norms, B or 1, width] of the chunk's level, and `clean` of level 0."""
+        if self.config.masks_padding:
+            chunk = chunk * action_mask[:, None]
         if committed is None:
             return self.expert(chunk, layout, noisy[:, :, None])
         settled = committed.mask[..., None]

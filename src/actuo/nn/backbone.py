@@ -3,12 +3,24 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from actuo.kernels.plain import Fusable
-from actuo.nn.transformer import Transformer, TransformerConfig
+from actuo.nn.numbers import Numbers, NumbersConfig
+from actuo.nn.transformer import Memory, Transformer, TransformerConfig
 from actuo.nn.vit import Vit, VitConfig, siglip_layers
+
+
+@dataclass(frozen=True)
+class Template:
+    """How many of a prompt's first tokens open it, and then stand before and after each picture."""
+
+    opening: int = 0
+    before: int = 0
+    after: int = 0
+    causal: bool = False  # Whether pictures and prompt only look back, as some weights were trained to.
 
 
 @dataclass(frozen=True)
@@ -20,6 +32,8 @@ class BackboneConfig:
     connector_bias: bool = True
     tied: bool = True  # Whether the embeddings also give the logits.
     scaled: bool = True  # Whether they are multiplied by √width.
+    template: Template = Template()
+    numbers: NumbersConfig | None = None
 
 
 PALIGEMMA = BackboneConfig(
@@ -30,6 +44,8 @@ PALIGEMMA = BackboneConfig(
 
 
 class Backbone(Fusable):
+    """A `prompt` or an `answer` is int64 [B, length]: token ids plus 1, padded with 0."""
+
     def __init__(self, config: BackboneConfig) -> None:
         super().__init__()
         self.config = config
@@ -42,6 +58,7 @@ class Backbone(Fusable):
         nn.init.normal_(self.embedding.weight, std=width**-0.5)
         self.language = Transformer(config.language)
         self.head = None if config.tied else nn.Linear(width, config.vocabulary, bias=False)
+        self.numbers = None if config.numbers is None else Numbers(config.numbers, width)
 
     def matrices(self) -> Iterable[nn.Module]:
         return self.connector, self.embedding, *([] if self.head is None else [self.head])
@@ -51,18 +68,64 @@ class Backbone(Fusable):
         patches, merge = self.vision(images), self.config.merge
         side = images.shape[1] // self.config.vision.patch // merge
         merged = (
-            patches.reshape(len(images), side, merge, side, -1)
+            patches.unflatten(1, (side, merge, side, merge))
             .transpose(2, 3)
-            .reshape(len(images), side**2, -1)
+            .reshape(len(images), side**2, self.connector.in_features)
         )
         return self.operations.linear(merged, self.connector)
 
     def embed(self, ids: Tensor) -> Tensor:
         """int64 [...] to float32 [..., width]."""
-        tokens = self.embedding(ids).float()
+        tokens = (
+            self.embedding(ids) if self.numbers is None else functional.embedding(ids, self.rows())
+        ).float()
         return tokens * self.config.language.width**0.5 if self.config.scaled else tokens
+
+    def rows(self) -> Tensor:
+        """[vocabulary, width]: what the last hidden state is compared with."""
+        weight = (self.embedding if self.head is None else self.head).weight
+        return weight if self.numbers is None else self.numbers.fill(weight)
 
     def logits(self, hidden: Tensor, ids: Tensor | slice = slice(None)) -> Tensor:
         """[..., width] to float32 [..., ids]. Only the logits of `ids` are computed."""
-        weight = (self.embedding if self.head is None else self.head).weight[ids]
+        weight = self.rows()[ids]
         return functional.linear(hidden.to(weight.dtype), weight).float()
+
+    def read(self, images: Tensor, camera_mask: Tensor, prompt: Tensor) -> Memory:
+        """The prefix: `images` [B, C, P, P, 3], then the prompt. Masked cameras take no position."""
+        template, ids = self.config.template, (prompt - 1).clamp(min=0)
+        seen, text = self.see(images.flatten(0, 1)).unflatten(0, camera_mask.shape), self.embed(ids)
+        if self.numbers is not None:
+            text = self.numbers.read_state(ids, text)
+        first, last = template.opening, template.opening + template.before + template.after
+        if last > first:
+            marks = text[:, None, first:last].expand(-1, seen.shape[1], -1, -1)
+            seen = torch.cat([marks[:, :, : template.before], seen, marks[:, :, template.before :]], dim=2)
+        pictured, written = camera_mask[..., None].expand(seen.shape[:3]).flatten(1), prompt > 0
+        tokens = torch.cat([text[:, :first], seen.flatten(1, 2), text[:, last:]], dim=1)
+        real = torch.cat([written[:, :first], pictured, written[:, last:]], dim=1)
+        return self.language(tokens, self.language.layout(tokens, real, template.causal), keys_only=True)[1]
+
+    def follow(self, memory: Memory, ids: Tensor, places: Tensor) -> tuple[Tensor, Memory]:
+        """The hidden states [B, T, width] and the memory of an answer's `ids` [B, T], at its `places` [T]."""
+        tokens = self.embed(ids)
+        if self.numbers is not None:
+            tokens = tokens + self.numbers.place(places)
+        return self.language(tokens, self.language.layout(tokens, causal=True, memory=memory))
+
+    def predict(self, memory: Memory, prompt: Tensor, answer: Tensor) -> Tensor:
+        """For each token of `answer`, the hidden state that should tell it: [B, length, width]."""
+        memory, cue = take_cue(memory, prompt)
+        ids = torch.cat([cue[:, None], (answer[:, :-1] - 1).clamp(min=0)], dim=1)
+        return self.follow(memory, ids, torch.arange(ids.shape[1], device=ids.device))[0]
+
+
+def take_cue(memory: Memory, prompt: Tensor) -> tuple[Memory, Tensor]:
+    """The prefix without the prompt's last token, and that token's id [B].
+
+    Read again at the head of the answer, it sees just what it saw before. So an answer's first token needs no
+    path of its own, and the prefix needs nothing of its last layer but keys and values.
+    """
+    counted = memory.real.cumsum(1)
+    cue = prompt.gather(1, (prompt > 0).sum(1, keepdim=True) - 1)[:, 0] - 1
+    return Memory(memory.layers, memory.real & (counted < counted[:, -1:])), cue

@@ -2,13 +2,18 @@
 
 import hashlib
 import logging
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import torch
+from torch import Tensor
 
-from actuo.checkpoint import WEIGHTS, Manifest, load_checkpoint
+from actuo.checkpoint import WEIGHTS, Manifest
 from actuo.hub import locate
+from actuo.importers import Options, open_checkpoint
 from actuo.models import Model
+from actuo.models.vla import Vla
+from actuo.nn.pretrained import Pretrained
 from actuo.nn.resnet import ResNet
 from actuo.training.plan import Plan
 from actuo.weights import read_tensors
@@ -24,8 +29,8 @@ class Parent:
     model: Model
 
     @staticmethod
-    def load(source: str) -> "Parent":
-        return Parent(*load_checkpoint(source))
+    def load(source: str, tokenizer: str | None = None) -> "Parent":
+        return Parent(*open_checkpoint(source, options=Options(tokenizer=tokenizer, training=True)))
 
     def digest(self) -> str:
         digest = hashlib.blake2b(digest_size=8)
@@ -36,11 +41,15 @@ class Parent:
 
 def initial_model(plan: Plan, manifest: Manifest, parent: Parent | None) -> Model:
     torch.manual_seed(plan.schedule.seed)
+    if parent is not None:
+        return _inherit(manifest, parent.model)
+    if plan.teaching and plan.teaching.backbone:
+        backbone = Pretrained(plan.teaching.backbone).backbone()
+        return _around(manifest, backbone.state_dict(prefix="backbone."))
     model = manifest.build_model()
+    model.untrained = frozenset(model.state_dict())
     if plan.vision_weights:
         load_resnets(model, plan.vision_weights)
-    if parent is not None:
-        _inherit(model, parent.model)
     return model
 
 
@@ -55,10 +64,27 @@ def load_resnets(model: torch.nn.Module, source: str) -> None:
         resnet.load_state_dict(tensors)
 
 
-def _inherit(model: Model, parent: Model) -> None:
+def _inherit(manifest: Manifest, parent: Model) -> Model:
     """A wider robot, or one more camera, changes the outermost layers; those alone start afresh."""
-    theirs, ours = parent.state_dict(), model.state_dict()
-    kept = {name: theirs[name] for name in ours if name in theirs and theirs[name].shape == ours[name].shape}
-    model.load_state_dict(ours | kept)
-    if fresh := sorted({".".join(name.split(".")[:3]) for name in ours.keys() - kept.keys()}):
-        logger.warning("The new data needs other sizes, so these start untrained: %s.", ", ".join(fresh))
+    model = _around(manifest, parent.state_dict())
+    # Adding the expert is what a second stage is for.
+    fresh = {name for name in model.untrained if not (parent.decodes_actions and name.startswith("expert."))}
+    if parts := sorted({".".join(name.split(".")[:3]) for name in fresh}):
+        logger.warning("The new data needs other sizes, so these start untrained: %s.", ", ".join(parts))
+    return model
+
+
+def _around(manifest: Manifest, given: Mapping[str, Tensor]) -> Model:
+    """A model that takes over those `given` tensors that fit it. A whole backbone is never made at random."""
+    with torch.device("meta"):
+        model = manifest.build_model()
+    ours = model.state_dict()
+    kept = {name: given[name] for name in ours if name in given and given[name].shape == ours[name].shape}
+    missing = frozenset(ours.keys() - kept.keys())
+    if isinstance(model, Vla) and not any(name.startswith("backbone.") for name in missing):
+        model.add_heads()
+    elif missing:
+        model = manifest.build_model()
+    model.load_state_dict(kept, strict=False, assign=True)
+    model.untrained = missing
+    return model

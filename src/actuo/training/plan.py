@@ -9,10 +9,12 @@ from typing import Any
 from actuo.batch import Shapes
 from actuo.checkpoint import Manifest
 from actuo.codec import Codec, Scaling, geometry
+from actuo.codec.text import tokenise
 from actuo.data.table import Table, fingerprint
 from actuo.embodiment import Embodiment
 from actuo.errors import ActuoError
-from actuo.training.sources import Source
+from actuo.training.sources import Source, TextSource
+from actuo.training.teaching import Teaching, with_language
 
 logger = logging.getLogger(__name__)
 
@@ -48,6 +50,11 @@ class Plan:
     instruction: bool
     schedule: Schedule
     vision_weights: str | None = None
+    preset: str = "compact"
+    lora: int = 0  # The rank of the adapters; 0 trains the weights themselves.
+    freeze: tuple[str, ...] = ()  # Parts that are left as they are.
+    least_action: int = 0  # Actions are padded to so many features.
+    teaching: Teaching | None = None  # For a model that reads and writes tokens.
 
     def __post_init__(self) -> None:
         _require_positive(history=self.history, horizon=self.horizon, execute=self.execute)
@@ -56,12 +63,23 @@ class Plan:
             raise ActuoError("--horizon and --image-size may be at most 1024, and --history at most 64.")
 
 
-def fit_manifest(plan: Plan, sources: Sequence[Source], parent: Manifest | None = None) -> Manifest:
+@dataclass(frozen=True)
+class Stage:
+    """A run is one of these, or several, each going on from the weights of the one before."""
+
+    plan: Plan
+    sources: Sequence[Source]
+    texts: Sequence[TextSource] = ()
+
+
+def fit_manifest(
+    plan: Plan, sources: Sequence[Source], parent: Manifest | None = None, texts: Sequence[TextSource] = ()
+) -> Manifest:
     """Fits a codec to each embodiment. Fine-tuning keeps the parent's sizes and tags, not statistics."""
     embodiments = {source.embodiment.name: source.embodiment for source in sources}
     shapes = Shapes(
         state=max(map(geometry.state_width, embodiments.values())),
-        action=max(map(geometry.action_width, embodiments.values())),
+        action=max(plan.least_action, *map(geometry.action_width, embodiments.values())),
         cameras=max(len(embodiment.cameras) for embodiment in embodiments.values()),
         history=plan.history,
         horizon=plan.horizon,
@@ -74,6 +92,8 @@ def fit_manifest(plan: Plan, sources: Sequence[Source], parent: Manifest | None 
     if parent is not None:
         sizes = ("state", "action", "cameras", "tagged")
         shapes = replace(shapes, **{n: max(getattr(shapes, n), getattr(parent.shapes, n)) for n in sizes})
+        if parent.shapes.framing and parent.shapes.image_size == plan.image_size:
+            shapes = replace(shapes, framing=parent.shapes.framing.for_training())
     tags = {codec.embodiment.name: codec.tag for codec in inherited}
     slots = {
         c.name: s for codec in inherited for c, s in zip(codec.embodiment.cameras, codec.slots, strict=True)
@@ -91,9 +111,15 @@ def fit_manifest(plan: Plan, sources: Sequence[Source], parent: Manifest | None 
     seen = {fingerprint(e, source.embodiment) for source in sources for e in source.training.episodes}
     seen |= set(parent.trained_on if parent else ())
     excluded = sorted({mark for source in sources for mark in source.excluded})
-    return Manifest(
+    manifest = Manifest(
         plan.family, plan.model, plan.execute, tuple(codecs), tuple(sorted(seen)), tuple(excluded)
     )
+    if plan.teaching is not None:
+        return with_language(manifest, plan.teaching, sources, texts, parent)
+    for source in sources if plan.instruction else ():
+        for prompt in source.training.prompts:  # One that is too long is refused now, not hours in.
+            tokenise([prompt])
+    return manifest
 
 
 def _camera_slots(embodiment: Embodiment, slots: dict[str, int]) -> tuple[int, ...]:

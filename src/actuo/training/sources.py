@@ -14,6 +14,7 @@ from actuo.data.dataset import Dataset, Episode
 from actuo.data.declared import declared_embodiment
 from actuo.data.describe import describe
 from actuo.data.formats import open_dataset
+from actuo.data.image_text import ImageTextFile, is_image_text
 from actuo.data.table import Table, fingerprint
 from actuo.embodiment import Embodiment, load_embodiment
 from actuo.errors import ActuoError
@@ -32,16 +33,43 @@ class Source:
     weight: float  # Its share of every batch, against the other sources' weights.
     excluded: tuple[str, ...] = ()  # Fingerprints of the episodes that the user left out.
 
-    def digest(self) -> str:
+    def digest(self, subtasks: bool = False) -> str:
         """Changes with anything that training reads, but not when the dataset moves."""
         table = self.training
         digest = hashlib.blake2b(repr(table.prompts).encode(), digest_size=8)
         for array in (table.ends, table.state, table.actions, table.prompt_numbers, table.labels):
             digest.update(array.tobytes())
+        if subtasks:
+            digest.update(repr(table.subtasks).encode() + table.subtask_numbers.tobytes())
+            for key in (camera.box for camera in self.embodiment.cameras if camera.box):
+                digest.update(table.boxes(key).tobytes())
         for camera in self.embodiment.cameras:
             for episode in (episode for episode in table.episodes if camera.key in episode.cameras):
                 digest.update(episode.cameras[camera.key].content_key().encode())
         return digest.hexdigest()
+
+
+@dataclass(frozen=True)
+class TextSource:
+    """A file of image-text examples."""
+
+    file: ImageTextFile
+    weight: float
+
+    @property
+    def path(self) -> Path:
+        return self.file.path
+
+    def digest(self) -> str:
+        return self.file.fingerprint()
+
+
+def open_texts(data: Sequence[str], weights: Sequence[float] = ()) -> list[TextSource]:
+    """The image-text files among `data`, which `open_sources` passes over."""
+    files = {
+        number: ImageTextFile(location) for number, location in enumerate(data) if is_image_text(location)
+    }
+    return [TextSource(file, weights[n] if weights else len(file) ** 0.5) for n, file in files.items()]
 
 
 def open_sources(
@@ -57,18 +85,19 @@ def open_sources(
     `exclude` lists episodes as `EPISODE`, or as `DATASET:EPISODE` with datasets counted from 0. `known` has
     the embodiments of the policy being fine-tuned.
     """
-    if not data:
-        raise ActuoError("Give at least one dataset with --data.")
-    if len(embodiments) not in (0, 1, len(data)):
+    robots = {number: location for number, location in enumerate(data) if not is_image_text(location)}
+    if not robots:
+        raise ActuoError("Give at least one dataset of demonstrations with --data.")
+    if len(embodiments) not in (0, 1, len(robots)):
         raise ActuoError(
-            f"Give one --embodiment, or one for each of the {len(data)} datasets (`auto` infers)."
+            f"Give one --embodiment, or one for each of the {len(robots)} datasets (`auto` infers)."
         )
     if weights and (len(weights) != len(data) or not all(0 < weight < math.inf for weight in weights)):
         raise ActuoError(f"Give one positive number in --weights for each of the {len(data)} datasets.")
-    excluded = [_parse_exclusion(entry, len(data)) for entry in exclude]
+    excluded = [_parse_exclusion(entry, list(robots)) for entry in exclude]
     sources = []
-    for number, location in enumerate(data):
-        name = embodiments[number % len(embodiments)] if embodiments else None
+    for place, (number, location) in enumerate(robots.items()):
+        name = embodiments[place % len(embodiments)] if embodiments else None
         whole, unwanted = open_dataset(location), {episode for owner, episode in excluded if owner == number}
         dataset = whole.without(unwanted)
         for camera in dataset.missing_cameras:
@@ -86,9 +115,11 @@ def open_sources(
     return _with_distinct_names(sources)
 
 
-def _parse_exclusion(entry: str, datasets: int) -> tuple[int, int]:
-    owner, _, episode = (f"0:{entry}" if datasets == 1 and ":" not in entry else entry).partition(":")
-    if not (owner.isdecimal() and episode.isdecimal() and int(owner) < datasets):
+def _parse_exclusion(entry: str, datasets: list[int]) -> tuple[int, int]:
+    owner, _, episode = (
+        f"{datasets[0]}:{entry}" if len(datasets) == 1 and ":" not in entry else entry
+    ).partition(":")
+    if not (owner.isdecimal() and episode.isdecimal() and int(owner) in datasets):
         raise ActuoError(
             f"--exclude {entry}: write EPISODE, or with several datasets DATASET:EPISODE, as in 0:17."
         )

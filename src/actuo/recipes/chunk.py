@@ -1,16 +1,17 @@
-"""Presets: each turns a family's name and the data into a plan for the trainer."""
+"""The presets of regression, diffusion and flow."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import replace
 from typing import Any
 
 from actuo.checkpoint import Manifest
 from actuo.codec import geometry
-from actuo.codec.statistics import STANDARD_BOUND, Scaling
+from actuo.codec.statistics import STANDARD_BOUND
 from actuo.errors import ActuoError
 from actuo.models.chunk import ChunkConfig, GenerativeConfig, NetworkConfig, NetworkKind
 from actuo.models.diffusion import DiffusionConfig
 from actuo.nn.encoders import VisionConfig
+from actuo.recipes.choices import Choices
 from actuo.training.plan import Plan, Schedule
 from actuo.training.sources import Source
 
@@ -22,28 +23,9 @@ _COMPACT_NETWORKS = {
 _RESNET_18: dict[str, Any] = {"widths": (64, 128, 256, 512), "blocks": 2, "stem": "classic"}
 
 
-@dataclass(frozen=True)
-class Choices:
-    """What the user asked for. None leaves a value to the preset, or to the policy being fine-tuned."""
-
-    preset: str | None = None
-    network: NetworkKind | None = None
-    vision_weights: str | None = None
-    history: int | None = None
-    horizon: int | None = None
-    execute: int | None = None
-    image_size: int | None = None
-    scaling: Scaling | None = None
-    instruction: bool | None = None
-    steps: int | None = None
-    batch_size: int | None = None
-    learning_rate: float | None = None
-    seed: int | None = None
-
-
-def make_plan(
-    family: str, sources: Sequence[Source], choices: Choices, parent: Manifest | None = None
-) -> Plan:
+def make_plan(family: str, sources: Sequence[Source], choices: Choices, parent: Manifest | None) -> Plan:
+    if choices.preset == "smol":
+        raise ActuoError(f"--preset smol is for rt2 and pi05, not {family}.")
     preset = _paper if choices.preset == "paper" else _compact
     plan = preset(family, sources, choices.network)
     if parent is not None:
@@ -55,7 +37,7 @@ def make_plan(
         vision = replace(plan.model.vision, **_RESNET_18, norm="frozen")
         schedule = replace(plan.schedule, learning_rate=min(plan.schedule.learning_rate, 3e-4))
         plan = replace(plan, model=replace(plan.model, vision=vision), schedule=schedule)
-    plan = _with_choices(replace(plan, schedule=_with_choices(plan.schedule, choices)), choices)
+    plan = choices.applied_to(replace(plan, schedule=choices.applied_to(plan.schedule)))
     if _has_cameras(sources) and plan.image_size < plan.model.vision.smallest_image:
         raise ActuoError(
             f"--image-size must be at least {plan.model.vision.smallest_image} for this encoder."
@@ -116,8 +98,6 @@ def _paper(family: str, sources: Sequence[Source], kind: NetworkKind | None) -> 
 
 def _fine_tuning(plan: Plan, parent: Manifest, choices: Choices) -> Plan:
     """The architecture is the parent's; the preset gives only the schedule, at a third of its rate."""
-    if parent.family != plan.family:
-        raise ActuoError(f"--from is a {parent.family} policy. Use `actuo train {parent.family}`.")
     if choices.network or choices.vision_weights:
         raise ActuoError("--from keeps the policy's architecture. Leave out --network and --vision-weights.")
     shapes, schedule = parent.shapes, plan.schedule
@@ -134,11 +114,6 @@ def _fine_tuning(plan: Plan, parent: Manifest, choices: Choices) -> Plan:
         instruction=shapes.instruction or plan.instruction,
         schedule=replace(schedule, learning_rate=learning_rate),
     )
-
-
-def _with_choices(settings: Any, choices: Choices) -> Any:
-    given = {field.name: getattr(choices, field.name, None) for field in fields(settings)}
-    return replace(settings, **{name: value for name, value in given.items() if value is not None})
 
 
 def _action_width(sources: Sequence[Source]) -> int:

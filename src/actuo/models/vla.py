@@ -1,0 +1,84 @@
+"""What RT-2 and π0.5 share: a vision-language backbone that learns to answer in tokens."""
+
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor, nn
+
+from actuo.batch import Batch, Exchange, Observation, Shapes
+from actuo.models.base import Model
+from actuo.nn import augment
+from actuo.nn.backbone import Backbone, BackboneConfig
+from actuo.nn.token_loss import token_loss
+from actuo.nn.transformer import Memory
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    crop: float = 1.0  # The share of a frame's side that training keeps.
+    degrees: float = 0.0  # How far it turns the frame,
+    jitter: float = 0.0  # and changes brightness and contrast.
+
+    def apply(self, frames: Tensor, movable: bool) -> Tensor:
+        """To one camera's [B, P, P, 3]."""
+        pixels = frames.float()
+        if movable and (self.crop < 1 or self.degrees):
+            pixels = augment.warp(pixels, self.crop, self.degrees)
+        return augment.jitter(pixels[:, None], self.jitter)[:, 0] if self.jitter else pixels
+
+
+@dataclass(frozen=True)
+class VlaConfig:
+    backbone: BackboneConfig
+    augmentation: Augmentation = field(default=Augmentation(), kw_only=True)
+
+
+class Vla(Model):
+    """An observation's `prompt` holds token ids plus 1, so that 0 is padding."""
+
+    config: VlaConfig
+
+    def __init__(self, config: VlaConfig, shapes: Shapes) -> None:
+        super().__init__(config, shapes)
+        self.backbone = Backbone(config.backbone)
+        self.add_heads()
+
+    def add_heads(self) -> None:
+        """Makes all that is not the backbone, at random."""
+        width, labels = self.config.backbone.language.width, self.shapes.labels
+        self.labeller = nn.Linear(width, labels) if labels else None
+
+    def trim(self, observation: Observation) -> Observation:
+        """A masked camera takes no position, so leaving it out changes nothing."""
+        return observation.through(observation.camera_mask.any(dim=0).nonzero()[:, 0].tolist())
+
+    def read_prefix(self, observation: Observation, movable: bool = True) -> Memory:
+        """The cameras' newest frames, then the prompt. Training moves the frames, if they are `movable`."""
+        images, changes = observation.images[:, -1], self.config.augmentation
+        if self.training and images.numel() and changes != Augmentation():
+            images = torch.stack([changes.apply(frames, movable) for frames in images.unbind(1)], dim=1)
+        return self.backbone.read(images, observation.camera_mask, observation.prompt)
+
+    def token_terms(self, batch: Batch, prefix: Memory) -> dict[str, Tensor]:
+        """All of the loss that the backbone has by itself. `prefix` is that of the batch's observation."""
+        terms, prompt = {}, batch.observation.prompt
+        if batch.tokens is not None or self.labeller is not None:
+            hidden = self.backbone.predict(
+                prefix, prompt, prompt[:, :1] if batch.tokens is None else batch.tokens
+            )
+            if batch.tokens is not None:
+                terms["tokens"] = token_loss(hidden, self.backbone.rows(), batch.tokens)
+            if self.labeller is not None and batch.labels is not None and batch.label_mask is not None:
+                errors = (self.labeller(hidden[:, 0]).float() - batch.labels).abs().where(batch.label_mask, 0)
+                terms["labels"] = errors.sum() / batch.label_mask.sum().clamp(min=1)
+        return terms | {name: self._answer_loss(exchange) for name, exchange in batch.exchanges.items()}
+
+    def loss_sizes(self, batch: Batch) -> dict[str, Tensor]:
+        counted = {"tokens": batch.tokens, "labels": batch.label_mask}
+        counted |= {name: exchange.answer for name, exchange in batch.exchanges.items()}
+        return {name: real.count_nonzero() for name, real in counted.items() if real is not None}
+
+    def _answer_loss(self, exchange: Exchange) -> Tensor:
+        prefix = self.read_prefix(exchange.observation, movable=False)  # The answer may say where things are.
+        hidden = self.backbone.predict(prefix, exchange.observation.prompt, exchange.answer)
+        return token_loss(hidden, self.backbone.rows(), exchange.answer)

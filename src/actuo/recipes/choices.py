@@ -1,0 +1,62 @@
+"""What the user asked for."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Literal, TypeVar
+
+from actuo.codec.statistics import Scaling
+from actuo.errors import ActuoError
+from actuo.models.chunk import NetworkKind
+
+Method = Literal["stages", "insulated", "joint", "flow"]
+T = TypeVar("T")
+
+_CHUNK, _VLA = ("regression", "diffusion", "flow"), ("rt2", "pi05")
+# The choices that only some families have.
+_FAMILIES_WITH = (
+    dict.fromkeys(("network", "vision_weights", "history", "instruction"), _CHUNK)
+    | dict.fromkeys(("backbone", "text_image_size"), _VLA)
+    | dict.fromkeys(("method", "first_stage_steps", "target", "fast"), ("pi05",))
+    | dict.fromkeys(("subtasks", "action_cameras", "subtask_cameras"), ("pi05",))
+)
+
+
+@dataclass(frozen=True)
+class Choices:
+    """None leaves a value to the preset, or to the policy being fine-tuned."""
+
+    preset: str | None = None
+    network: NetworkKind | None = None
+    vision_weights: str | None = None
+    history: int | None = None
+    horizon: int | None = None
+    execute: int | None = None
+    image_size: int | None = None
+    scaling: Scaling | None = None
+    instruction: bool | None = None
+    steps: int | None = None
+    batch_size: int | None = None
+    learning_rate: float | None = None
+    seed: int | None = None
+    weights: tuple[float, ...] = ()
+    lora: int | None = None
+    freeze: tuple[str, ...] = ()
+    backbone: str | None = None
+    text_image_size: int | None = None
+    method: Method | None = None
+    first_stage_steps: int | None = None
+    target: str | None = None
+    fast: str | None = None
+    subtasks: bool | None = None
+    action_cameras: tuple[str, ...] = ()
+    subtask_cameras: tuple[str, ...] = ()
+
+    def check(self, family: str) -> None:
+        for name, families in _FAMILIES_WITH.items():
+            if family not in families and getattr(self, name) not in (None, ()):
+                raise ActuoError(f"--{name.replace('_', '-')} is for {' and '.join(families)}, not {family}.")
+
+    def applied_to(self, settings: T) -> T:
+        """A dataclass, with each field that was chosen replaced."""
+        given = {field.name: getattr(self, field.name, None) for field in fields(settings)}  # type: ignore[arg-type]
+        chosen = {name: value for name, value in given.items() if value not in (None, ())}
+        return replace(settings, **chosen)  # type: ignore[type-var]
