@@ -3,6 +3,7 @@
 import math
 import os
 import re
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import msgpack
@@ -22,7 +23,6 @@ NOISE_KEY = "actuo/noise"
 
 _Container = TypeVar("_Container", list[Any], dict[Any, Any])
 _KINDS = "biufUS"
-_DTYPE = re.compile(rf"[<>|=]?[{_KINDS}]\d+")
 _TOO_DEEP = f"The message is not valid msgpack here: maps and lists may nest at most {MAX_DEPTH} deep."
 
 # glibc gives large blocks back to the system until it has seen a larger one freed. Without this one, which is
@@ -41,20 +41,23 @@ def key_headers() -> dict[str, str]:
     return {"Authorization": authorization(api_key)} if api_key else {}
 
 
-def pack(message: Any) -> bytes:
+def pack(message: Any) -> memoryview:
+    """A view of the packer's own buffer, which saves copying the pictures once more."""
+    packer = msgpack.Packer(default=_pack_numpy, autoreset=False)
     try:
-        return msgpack.packb(message, default=_pack_numpy)
+        packer.pack(message)
     except (TypeError, ValueError, OverflowError, RuntimeError) as error:
         raise ActuoError(f"Cannot send this message: {error}") from error
+    return packer.getbuffer()
 
 
-def unpack(data: bytes, *, writable: bool = True) -> dict[str, Any]:
+def unpack(data: bytes | memoryview, *, writable: bool = True) -> dict[str, Any]:
     """Arrays that need not be `writable` save a copy."""
-    values = 0
+    values = containers = 0
 
     def counted(container: _Container) -> _Container:
-        nonlocal values
-        values += len(container)
+        nonlocal values, containers
+        values, containers = values + len(container), containers + 1
         if values > MAX_VALUES:
             raise ActuoError(f"The message has over {MAX_VALUES:,} values. Send NumPy arrays, not lists.")
         return container
@@ -77,7 +80,8 @@ def unpack(data: bytes, *, writable: bool = True) -> dict[str, Any]:
         raise ActuoError(f"The message is not valid msgpack with NumPy arrays: {cause}") from error
     if not isinstance(message, dict):
         raise ActuoError(f"The message must be a map of names to values, not {type(message).__name__}.")
-    _check_depth(message)
+    if containers > MAX_DEPTH:
+        _check_depth(message)
     return message
 
 
@@ -105,12 +109,17 @@ def _pack_numpy(value: Any) -> dict[bytes, Any]:
     return {b"__ndarray__": True, b"data": data, b"dtype": array.dtype.str, b"shape": array.shape}
 
 
+@lru_cache(maxsize=64)
+def _dtype(name: str) -> np.dtype[Any]:
+    if not re.fullmatch(rf"[<>|=]?[{_KINDS}]\d{{1,10}}", name):
+        raise ActuoError(f"Arrays of dtype {name[:20]!r} are refused: send numbers or text.")
+    return np.dtype(name)
+
+
 def _unpack_numpy(entries: dict[Any, Any], writable: bool) -> Any:
     if b"__ndarray__" not in entries and b"__npgeneric__" not in entries:
         return entries
-    if not _DTYPE.fullmatch(entries[b"dtype"]):
-        raise ActuoError(f"Arrays of dtype {entries[b'dtype'][:20]!r} are refused: send numbers or text.")
-    dtype, data = np.dtype(entries[b"dtype"]), entries[b"data"]
+    dtype, data = _dtype(entries[b"dtype"]), entries[b"data"]
     if b"__npgeneric__" in entries:
         if not isinstance(data, str | bytes if dtype.kind in "US" else int | float):
             raise ActuoError(f"A {dtype} scalar cannot hold {type(data).__name__}.")

@@ -49,6 +49,7 @@ def test_overhead_and_fleet_give_their_figures(measure, monkeypatch, camera_run)
     for name, value in {"_CALLS": 3, "_WARM_UP_S": 0, "_STEADY_S": 0.2}.items():
         monkeypatch.setattr(cases, name, value)
     figures = measure(cases.overhead)
+    assert figures["median, ms"].subject.startswith("flow")
     assert 0 < figures["median, ms"].actuo <= figures["p99, ms"].actuo
     figures = measure(cases.fleet, str(camera_run[0]))
     one, many = (figures[f"{who}, replies/s"].actuo for who in ("1 client", "32 clients"))

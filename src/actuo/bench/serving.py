@@ -10,7 +10,14 @@ from websockets.asyncio.client import ClientConnection
 from actuo import wire
 from actuo.bench.figures import Figure
 from actuo.bench.inference import QUANTILES, policies, timed_calls
-from actuo.bench.serving_parts import example_observation, greeted, read_metrics, served, untrained
+from actuo.bench.serving_parts import (
+    example_observation,
+    greeted,
+    read_metrics,
+    served,
+    serving_process,
+    untrained,
+)
 from actuo.bench.setup import Setup
 from actuo.embodiment import Camera, Embodiment, Part
 from actuo.errors import ActuoError
@@ -22,20 +29,27 @@ _WARM_UP_S, _STEADY_S = 0.5, 5.0
 
 
 def overhead(setup: Setup) -> Iterator[Figure]:
-    """A call's whole time at the client, less the time that the policy reports for the same call."""
+    """A whole call through Actuo's client, with both ends' packing, less the policy's own time for that call.
+
+    A real policy pushes the server's code out of the CPU's caches, so the same work then takes longer.
+    """
     cameras = tuple(Camera(key) for key in ("top", "left_wrist", "right_wrist"))
     robot = Embodiment("two-arms", (Part("action", size=14),), (Part("state", size=14),), cameras)
-    with served(untrained(setup.new_folder(), "flow", robot, 224)) as address, load_policy(address) as policy:
-        added = [total - reply["policy_timing"]["infer_ms"] for total, reply in timed_calls(policy, _CALLS)]
-    for name, share in QUANTILES.items():
-        yield Figure(
-            "overhead",
-            "three 224 px images",
-            f"{name}, ms",
-            float(np.quantile(added, share)),
-            limit=1 if name == "median" else None,
-            note=f"{len(added)} calls",
-        )
+    source = untrained(setup.new_folder(), "flow", robot, image_size=224)
+    servers = {"no model": serving_process("actuo.bench.serving_idle", str(source)), "flow": served(source)}
+    for label, server in servers.items():
+        with server as address, load_policy(address) as policy:
+            calls = timed_calls(policy, _CALLS)
+        added = [total - reply["policy_timing"]["infer_ms"] for total, reply in calls]
+        for name, share in QUANTILES.items():
+            yield Figure(
+                "overhead",
+                f"{label}, three 224 px images",
+                f"{name}, ms",
+                float(np.quantile(added, share)),
+                limit=1 if name == "median" else None,
+                note=f"{len(added)} calls",
+            )
 
 
 def fleet(setup: Setup) -> Iterator[Figure]:
@@ -61,9 +75,9 @@ def fleet(setup: Setup) -> Iterator[Figure]:
         yield Figure("fleet", label, "gain in throughput", rates[_CLIENTS] / rates[1], floor=3)
 
 
-async def _load(address: str, request: bytes, clients: int, seconds: float) -> tuple[list[float], float]:
+async def _load(address: str, request: memoryview, clients: int, seconds: float) -> tuple[list[float], float]:
     """The seconds that each request took, and that all took together."""
-    times = []
+    times: list[float] = []
 
     async def ask(connection: ClientConnection) -> None:
         while (sent := time.perf_counter()) < began + seconds:

@@ -58,7 +58,13 @@ def example_observation(policy: Policy) -> dict[str, Any]:
 @contextmanager
 def served(source: str | Path) -> Iterator[str]:
     """The address of an `actuo serve` of its own, which shares no interpreter lock with the client."""
-    command = [sys.executable, "-m", "actuo", "serve", str(source), "--port", "0"]
+    with serving_process("actuo", "serve", str(source), "--port", "0") as address:
+        yield address
+
+
+@contextmanager
+def serving_process(module: str, *arguments: str) -> Iterator[str]:
+    command = [sys.executable, "-m", module, *arguments]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, errors="replace") as server:
         line, log = "", server.stderr or ()
         try:
@@ -68,7 +74,7 @@ def served(source: str | Path) -> Iterator[str]:
                     threading.Thread(target=lambda: sys.stderr.writelines(log)).start()
                     yield address[1]
                     return
-            raise ActuoError(f"Cannot serve {source}: {line.strip()}")
+            raise ActuoError(f"The server did not start: {line.strip()}")
         finally:
             server.terminate()
 

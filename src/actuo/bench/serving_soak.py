@@ -25,6 +25,8 @@ _MALFORMED_SHARE = _DROPPED_SHARE = 0.05
 _TOLERANCE = 1e-4  # Actions span about 1, and those of two requests differ by thousands of times this.
 _LABEL = "flow, pusht-state"
 
+Data = bytes | memoryview | str
+
 
 @dataclass
 class _Tally:
@@ -98,7 +100,7 @@ async def _client(address: str, numbers: Iterator[int], tally: _Tally) -> None:
     await connection.close()
 
 
-async def _ask(connection: ClientConnection, message: bytes | str) -> bytes | str | None:
+async def _ask(connection: ClientConnection, message: Data) -> bytes | str | None:
     try:
         await connection.send(message)
         return await connection.recv()
@@ -106,10 +108,10 @@ async def _ask(connection: ClientConnection, message: bytes | str) -> bytes | st
         return None
 
 
-def _malformed(observation: dict[str, Any], generator: np.random.Generator) -> bytes | str:
+def _malformed(observation: dict[str, Any], generator: np.random.Generator) -> Data:
     whole = wire.pack(observation)
     state = msgpack.unpackb(whole)["state"]
-    kinds: list[bytes | str] = [
+    kinds: list[Data] = [
         "text",
         generator.bytes(1000),
         whole[: generator.integers(len(whole))],
@@ -123,7 +125,7 @@ def _malformed(observation: dict[str, Any], generator: np.random.Generator) -> b
     return kinds[generator.integers(len(kinds))]
 
 
-async def _drop(connection: ClientConnection, request: bytes, generator: np.random.Generator) -> None:
+async def _drop(connection: ClientConnection, request: memoryview, generator: np.random.Generator) -> None:
     """Vanishes within a request, or after it while the reply is on its way."""
     frame = Frame(Opcode.BINARY, request).serialize(mask=True)
     connection.transport.write(frame if generator.random() < 0.5 else frame[: generator.integers(len(frame))])

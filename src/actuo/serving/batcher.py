@@ -8,6 +8,7 @@ A batch is whatever queued while the last one ran. No timer waits for more, so a
 import asyncio
 import logging
 import time
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from queue import SimpleQueue
@@ -20,10 +21,8 @@ from actuo.serving.metrics import Metrics
 
 logger = logging.getLogger(__name__)
 
-_LARGE_BYTES = (
-    1 << 20
-)  # Larger messages have threads of their own, so that small ones never wait behind them.
-_LARGE_THREADS = 4
+# Large messages are prepared on threads of their own, so that small ones never wait behind them.
+_LARGE_BYTES, _LARGE_THREADS = 1 << 20, 4
 
 
 @dataclass(frozen=True)
@@ -33,8 +32,9 @@ class Refusal:
 
 
 Answer = dict[str, Any] | Refusal
+Deliver = Callable[["Job", dict[str, Any]], None]
 
-ABANDONED = Refusal("abandoned", "")
+_ABANDONED = Refusal("abandoned", "")
 _OVERLOADED = Refusal("overloaded", "The server is overloaded. Try again, or add a replica.")
 _FAILED = Refusal("failed", "The policy failed; the server's log has the cause.")
 
@@ -44,10 +44,9 @@ class Job:
     """One request on its way through."""
 
     size: int  # Of the message, in bytes.
-    answer: asyncio.Future[Answer]
-    content: Any = (
-        None  # The message, then what the policy prepared from it, and None once there is an answer.
-    )
+    deliver: Deliver  # Sends the reply, sooner than a woken task could.
+    refusal: asyncio.Future[Refusal | None]  # Done when the job is over; None if the reply was delivered.
+    content: Any = None  # The message, then what the policy prepared from it, and None once it is over.
     seconds: dict[str, float] = field(default_factory=dict)  # By stage.
     _lap_began: float = field(default_factory=time.perf_counter)
 
@@ -58,10 +57,17 @@ class Job:
         self._lap_began = now
 
     def settle(self, answer: Answer) -> None:
-        """On the event loop. The first answer stands, and no more work is begun for a job that has one."""
-        if not self.answer.done():
-            self.answer.set_result(answer)
+        """On the event loop. The first answer stands, and no more work is begun for a job that is over."""
+        if not self.refusal.done():
+            self.refusal.set_result(answer if isinstance(answer, Refusal) else self._delivered(answer))
         self.content = None
+
+    def _delivered(self, reply: dict[str, Any]) -> Refusal | None:
+        try:
+            self.deliver(self, reply)
+        except Exception as error:  # The rest of the batch must still get theirs.
+            return _refusal(error)
+        return None
 
 
 class Batcher:
@@ -88,8 +94,8 @@ class Batcher:
         for threads in (self._small, self._large, self._inference):
             threads.shutdown(cancel_futures=True)
 
-    def submit(self, message: bytes | str) -> Job:
-        job = Job(len(message), self._loop.create_future())
+    def submit(self, message: bytes | str, deliver: Deliver) -> Job:
+        job = Job(len(message), deliver, self._loop.create_future())
         if isinstance(message, str):
             job.settle(Refusal("invalid", "Send each observation as a binary msgpack frame, not as text."))
         elif len(self._waiting) >= self._max_queue:
@@ -108,16 +114,16 @@ class Batcher:
 
     def abandon(self, job: Job) -> None:
         """For when the client has gone."""
-        self._settle([(job, ABANDONED)])
+        self._settle([(job, _ABANDONED)])
 
-    def _settle(self, answers: list[tuple[Job, Answer]]) -> None:
+    def _settle(self, answers: Sequence[tuple[Job, Answer]]) -> None:
         for job, answer in answers:
             self._waiting.discard(job)
             job.settle(answer)
 
     def _prepare(self, job: Job) -> None:
         message = job.content
-        if job.answer.done():
+        if job.refusal.done():
             return
         job.lap("queue")
         try:
@@ -129,7 +135,7 @@ class Batcher:
             self._loop.call_soon_threadsafe(self._settle, [(job, _refusal(error))])
             return
         job.lap("prepare")
-        if job.answer.done():  # Abandoned meanwhile.
+        if job.refusal.done():  # Abandoned meanwhile.
             job.content = None
         else:
             self._ready.put(job)
@@ -140,7 +146,7 @@ class Batcher:
             prepared = job.content  # Read first: the loop clears it if the job is abandoned.
             if isinstance(prepared, bytes):
                 self._prepare(job)
-            elif not job.answer.done():
+            elif not job.refusal.done():
                 batch[job] = prepared
             if batch and (self._ready.empty() or len(batch) == self._max_batch):
                 self._run(batch)
@@ -149,9 +155,9 @@ class Batcher:
     def _run(self, batch: dict[Job, Any]) -> None:
         self._running = True
         self._waiting.difference_update(batch)
-        self._metrics.batch_size.observe(len(batch))
         for job in batch:
             job.lap("queue")
+        self._metrics.batch_size.observe(len(batch))
         answers = self._infer(list(batch.values()))
         self._running = False
         for job in batch:
@@ -161,6 +167,7 @@ class Batcher:
     def _infer(self, prepared: list[Any]) -> list[Answer]:
         try:
             replies = self._policy.infer_prepared(prepared)
+            assert len(replies) == len(prepared)
             return [_refusal(reply) if isinstance(reply, Exception) else reply for reply in replies]
         except Exception as error:
             if len(prepared) == 1:

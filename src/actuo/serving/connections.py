@@ -85,6 +85,12 @@ class Connection(ServerConnection):
         if self.state is State.CLOSED:
             callback()
 
+    def send_now(self, message: memoryview) -> None:
+        """Unlike `send`, it needs no task. Follow it with `drain`."""
+        if self.state is State.OPEN and not self.transport.is_closing():
+            self.protocol.send_binary(message)
+            self.send_data()
+
     def answered(self, size: int) -> None:
         """Releases a message of `size` bytes."""
         self._unanswered_bytes -= size

@@ -51,6 +51,7 @@ class Metrics:
     def time(self, seconds_by_stage: Mapping[str, float]) -> None:
         for stage, seconds in seconds_by_stage.items():
             self._stages[stage].observe(seconds)
+        self._stages["total"].observe(sum(seconds_by_stage.values()))
 
     def text(self) -> str:
         return generate_latest(self._registry).decode()

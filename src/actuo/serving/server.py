@@ -21,7 +21,7 @@ from actuo import wire
 from actuo.errors import ActuoError
 from actuo.interface import Policy
 from actuo.serving.access import Access
-from actuo.serving.batcher import ABANDONED, Batcher, Refusal
+from actuo.serving.batcher import Batcher, Job, Refusal
 from actuo.serving.connections import MAX_HANDSHAKES, Connection, Connections
 from actuo.serving.metrics import Metrics
 from actuo.serving.settings import Settings
@@ -151,7 +151,7 @@ class PolicyServer:
 
     async def _converse(self, connection: Connection) -> None:
         timing: dict[str, float] = {}
-        with suppress(ConnectionClosed):
+        with suppress(ConnectionClosed, OSError):
             await connection.send(self._greeting)
             while await self._answer_next(connection, timing):
                 pass
@@ -162,25 +162,26 @@ class PolicyServer:
 
     async def _answer_next(self, connection: Connection, timing: dict[str, float]) -> bool:
         """Whether the connection is still open. One request at a time, so replies keep their order."""
-        job = self._batcher.submit(await connection.recv())
+        job = self._batcher.submit(await connection.recv(), partial(_reply, connection, timing))
         connection.when_lost(partial(self._batcher.abandon, job))
-        answer = await job.answer
-        if isinstance(answer, Refusal):
-            self._metrics.requests[answer.outcome].inc()
-            if answer is not ABANDONED:
-                await _refuse(connection, answer)
+        if refusal := await job.refusal:
+            self._metrics.requests[refusal.outcome].inc()
+            await _refuse(connection, refusal)
             return False
         self._metrics.requests["ok"].inc()
-        timing["infer_ms"] = 1000 * sum(job.seconds.values())
-        await connection.send(wire.pack(answer | {"server_timing": timing}))
-        job.lap("reply")
-        total = sum(job.seconds.values())
-        timing["prev_total_ms"] = 1000 * total
-        self._metrics.time(job.seconds | {"total": total})
+        self._metrics.time(job.seconds)
+        await connection.drain()  # A client that is not reading gets no more work done.
         connection.answered(job.size)
         if self._draining:
             await connection.close(CloseCode.GOING_AWAY)
         return not self._draining
+
+
+def _reply(connection: Connection, timing: dict[str, float], job: Job, reply: dict[str, Any]) -> None:
+    timing["infer_ms"] = 1000 * sum(job.seconds.values())
+    connection.send_now(wire.pack(reply | {"server_timing": timing}))
+    job.lap("reply")
+    timing["prev_total_ms"] = 1000 * sum(job.seconds.values())
 
 
 async def _refuse(connection: Connection, refusal: Refusal) -> None:
