@@ -104,8 +104,8 @@ class ChunkUNet(nn.Module):
             Stage(block, 2 * inputs, outputs, nn.ConvTranspose1d(outputs, outputs, 4, 2, 1))
             for inputs, outputs in pairwise(widths[::-1])
         )
-        self.output = nn.Sequential(
-            Unit(widths[0], widths[0], kernel, groups), nn.Conv1d(widths[0], action, 1)
+        self.output = nn.Sequential(  # As published, this unit has 8 groups whatever the others have.
+            Unit(widths[0], widths[0], kernel, 8), nn.Conv1d(widths[0], action, 1)
         )
 
     def forward(self, chunk: Tensor, levels: Tensor, context: Tensor) -> Tensor:
