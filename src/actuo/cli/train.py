@@ -9,18 +9,20 @@ from tyro.conf import Positional, arg
 class Train:
     """Train a policy. Repeating the command resumes the run."""
 
-    recipe: Positional[Literal["regression", "diffusion", "flow"]]
+    recipe: Positional[Literal["regression", "diffusion", "flow", "rt2", "pi05"]]
     """The family of model."""
     data: tuple[str, ...]
-    """One or more datasets: paths or Hugging Face ids."""
+    """One or more datasets: paths or Hugging Face ids. rt2 and pi05 also take image-text files (.jsonl)."""
     out: Path
     """The run's folder, which is also the policy."""
     embodiment: tuple[str, ...] = ()
     """A built-in name or a TOML file, for all datasets or each. By default that of --from, or inferred."""
     parent: Annotated[str | None, arg(name="from", metavar="POLICY")] = None
-    """A policy to fine-tune."""
-    preset: Literal["compact", "paper"] = "compact"
-    """`compact` learns on a laptop; `paper` has the published sizes. It sets every option left at None."""
+    """A policy to fine-tune: ours, LeRobot's or openpi's."""
+    tokenizer: str | None = None
+    """The folder or id of PaliGemma's tokenizer.json, for another project's π0.5 as --from."""
+    preset: Literal["compact", "smol", "paper"] = "compact"
+    """Sets every option left at None. compact: learns on a laptop. smol: SmolVLM2. paper: as published."""
     steps: int | None = None
     """Optimiser steps."""
     save_every: int | None = None
@@ -28,7 +30,7 @@ class Train:
     seed: int = 0
     """Of the first weights, the order of the data and the noise."""
     batch_size: int | None = None
-    """Samples per step, over all processes."""
+    """Robot samples per step, over all processes. Subtasks and image-text examples come on top."""
     learning_rate: float | None = None
     """The peak of the schedule."""
     network: Literal["mlp", "unet", "transformer"] | None = None
@@ -53,27 +55,53 @@ class Train:
     """Episodes of each dataset kept for evaluation. By default a tenth, and at most 10."""
     exclude: tuple[str, ...] = ()
     """Episodes to leave out: EPISODE, or DATASET:EPISODE with datasets counted from 0."""
+    backbone: str | None = None
+    """rt2, pi05: a SmolVLM2 or PaliGemma folder or Hugging Face id, in place of the preset's."""
+    text_image_size: int | None = None
+    """rt2, pi05: the side of the pictures for subtasks and questions. By default --image-size."""
+    method: Literal["stages", "insulated", "joint", "flow"] | None = None
+    """pi05. stages: FAST, then an expert too. insulated, joint: both at once. flow: the expert alone."""
+    first_stage_steps: int | None = None
+    """pi05: how many of --steps the first of the two stages takes."""
+    target: str | None = None
+    """pi05: the one embodiment that the second stage trains on. By default all."""
+    fast: str | None = None
+    """pi05: a FAST vocabulary, such as physical-intelligence/fast. By default one is fitted to the data."""
+    subtasks: bool | None = None
+    """pi05: whether actions follow from a decoded subtask. By default they do if the data has labels."""
+    action_cameras: tuple[str, ...] = ()
+    """pi05: the cameras from which it acts. By default all."""
+    subtask_cameras: tuple[str, ...] = ()
+    """pi05: the cameras from which it decodes the subtask. By default all."""
+    lora: int | None = None
+    """Train adapters of this rank, such as 16, in place of the pretrained matrices."""
+    freeze: tuple[str, ...] = ()
+    """Parts to leave as they are, such as vision."""
     device: str | None = None
     """cpu, cuda, cuda:N or mps. By default a GPU if there is one."""
     precision: Literal["auto", "bf16", "float32"] = "auto"
     """Of the arithmetic; weights are always float32. `auto` is bf16 where the hardware has it."""
+    accumulate: int = 1
+    """Passes into which each batch is split, to save memory. The update stays the same."""
+    recompute: bool | None = None
+    """Activation checkpointing. By default on for over a billion weights."""
+    shard: bool = False
+    """Under torchrun, split the weights and the optimiser among the processes (FSDP2)."""
+    compile: bool | None = None
+    """Compile the blocks. By default on for long runs of large models on CUDA."""
 
     def run(self) -> None:
-        from actuo.recipes import Choices, make_plan
+        from actuo.recipes import Choices, make_stages
         from actuo.training.initial import Parent
-        from actuo.training.sources import open_sources
-        from actuo.training.trainer import Machine, train
+        from actuo.training.machine import Machine
+        from actuo.training.sources import open_sources, open_texts
+        from actuo.training.trainer import train_stages
 
-        machine = Machine(self.save_every, self.device, self.precision)
-        parent = Parent.load(self.parent) if self.parent else None
+        machine = Machine(**{field.name: getattr(self, field.name) for field in fields(Machine)})
+        choices = Choices(**{field.name: getattr(self, field.name) for field in fields(Choices)})
+        parent = Parent.load(self.parent, self.tokenizer) if self.parent else None
         known = [codec.embodiment for codec in parent.manifest.codecs] if parent else []
         sources = open_sources(self.data, self.embodiment, self.weights, self.held_out, self.exclude, known)
-        choices = Choices(
-            **{
-                field.name: getattr(self, field.name)
-                for field in fields(Choices)
-                if hasattr(self, field.name)
-            }
-        )
-        plan = make_plan(self.recipe, sources, choices, parent.manifest if parent else None)
-        train(plan, sources, self.out, machine, parent)
+        texts = open_texts(self.data, self.weights)
+        stages = make_stages(self.recipe, sources, choices, parent.manifest if parent else None, texts)
+        train_stages(stages, self.out, machine, parent)

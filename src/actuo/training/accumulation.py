@@ -7,6 +7,7 @@ parts have unequal shares. And each sample must meet the noise that it would hav
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -37,13 +38,13 @@ class Part:
 
 
 def parts_of(batch: Batch, count: int, model: Model, seed: int) -> Iterator[Part]:
-    count = min(count, len(batch))
     batches = [_cut(batch, number, count) for number in range(count)]
     sizes = [model.loss_sizes(part) for part in batches]
-    lengths = [len(part) for part in batches]
+    groups = [torch.arange(len(group)).tensor_split(count) for group in (batch, *batch.exchanges.values())]
+    lengths = [[len(rows) for rows in group] for group in groups]
     for number, (part, own) in enumerate(zip(batches, sizes, strict=True)):
         totals = {name: torch.stack([each[name] for each in sizes if name in each]).sum() for name in own}
-        shares = {name: own[name] / totals[name].clamp(min=1e-9) for name in own}
+        shares = {name: own[name] / totals[name].float().clamp(min=1e-9) for name in own}
         generator = torch.Generator(batch.actions.device).manual_seed(seed)
         yield Part(part, NoiseOfPart(generator, lengths, number), shares, len(part) / len(batch))
 
@@ -51,12 +52,15 @@ def parts_of(batch: Batch, count: int, model: Model, seed: int) -> Iterator[Part
 class NoiseOfPart(TorchFunctionMode):
     """Inside it, a draw is made for the whole batch, and gives this part's samples.
 
-    They lie along the first axis whose length is a multiple of their number, as copies of the batch.
+    Models draw [copies × samples, ...] or [numbers, samples, 1, ...]. A part so small that its samples are
+    mistaken for another axis still gets noise of its own, though not that of the whole batch.
     """
 
-    def __init__(self, generator: torch.Generator, lengths: Sequence[int], number: int) -> None:
+    def __init__(self, generator: torch.Generator, groups: Sequence[Sequence[int]], number: int) -> None:
+        """`groups` has, for each group of samples in the batch, its length in every part."""
         super().__init__()
-        self._generator, self._lengths, self._number = generator, lengths, number
+        self._generator, self._number = generator, number
+        self._groups = [lengths for lengths in groups if lengths[number]]
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -65,14 +69,14 @@ class NoiseOfPart(TorchFunctionMode):
         if isinstance(args[0], Tensor):
             args, kwargs = [args[0].shape], {"dtype": args[0].dtype, "device": args[0].device} | kwargs
         *bounds, shape = args if isinstance(args[-1], Sequence) else [args]
-        lengths, number = self._lengths, self._number
-        axis = next((axis for axis, size in enumerate(shape) if size % lengths[number] == 0), None)
-        if axis is None:  # A group with a length of its own, which was cut into as many parts.
-            axis, lengths = 0, [shape[0] if shape else 1] * len(lengths)
-        copies = math.prod(shape[: axis + 1]) // lengths[number]
-        whole = (copies, sum(lengths), *shape[axis + 1 :])
-        drawn = _DRAWS[func](*bounds, whole, generator=self._generator, **kwargs)
-        return drawn.narrow(1, sum(lengths[:number]), lengths[number]).reshape(shape)
+        draw = partial(_DRAWS[func], *bounds, generator=self._generator, **kwargs)
+        for lengths in self._groups:
+            start, length = sum(lengths[: self._number]), lengths[self._number]
+            axis = int(len(shape) > 1 and shape[1] == math.prod(shape[1:]) == length)
+            if shape and shape[axis] % length == 0:
+                whole = (math.prod(shape[: axis + 1]) // length, sum(lengths), *shape[axis + 1 :])
+                return draw(whole).narrow(1, start, length).reshape(shape)
+        return draw(shape)
 
 
 def _cut(entry: Any, number: int, count: int) -> Any:

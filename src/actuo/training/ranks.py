@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
@@ -104,9 +104,9 @@ def join_ranks(device_name: str | None, shard: bool = False) -> Iterator[Ranks]:
     if alone:
         yield Ranks(0, 1, device)
         return
-    backend, device_id = ("nccl", device) if on_cuda else ("gloo", None)
-    distributed.init_process_group(backend, timeout=_PATIENCE, device_id=device_id)
-    try:
+    with ExitStack() as stack:
+        if not distributed.is_initialized():  # A program that trains several times may have its own group.
+            backend, device_id = ("nccl", device) if on_cuda else ("gloo", None)
+            distributed.init_process_group(backend, timeout=_PATIENCE, device_id=device_id)
+            stack.callback(distributed.destroy_process_group)
         yield Ranks(distributed.get_rank(), distributed.get_world_size(), device, shard)
-    finally:
-        distributed.destroy_process_group()

@@ -21,20 +21,13 @@ from actuo.training.loader import Loader
 from actuo.training.loop import Loop
 from actuo.training.machine import Machine
 from actuo.training.mixture import open_batches
-from actuo.training.plan import Plan, fit_manifest
+from actuo.training.plan import Plan, Stage, fit_manifest
 from actuo.training.ranks import Ranks, join_ranks
 from actuo.training.record import Configuration, as_recorded
 from actuo.training.run_folder import RunFolder
 from actuo.training.sources import Source, TextSource
 
 logger = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Stage:
-    plan: Plan
-    sources: Sequence[Source]
-    texts: Sequence[TextSource] = ()
 
 
 @dataclass(frozen=True)
@@ -104,7 +97,7 @@ def _data_of(stage: Stage, manifest: Manifest) -> list[dict[str, Any]]:
     tags = {codec.embodiment.name: str(codec.tag) for codec in manifest.codecs}
     robots = [
         {
-            "digest": source.digest(subtasks=stage.plan.teaching is not None),
+            "digest": source.digest(subtasks=bool(manifest.wording and manifest.wording.subtasks)),
             "weight": source.weight,
             "embodiment": replace(source.embodiment, name=tags[source.embodiment.name]),
         }
