@@ -1,44 +1,72 @@
 """Opens any policy by its source. A remote one needs no torch."""
 
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
+from actuo.declaring import declare
 from actuo.errors import ActuoError
 from actuo.interface import Policy
+
+if TYPE_CHECKING:
+    from actuo.models import Model
 
 
 def load_policy(
     source: str | Path,
     *,
-    embodiment: str | None = None,
+    embodiment: str | Path | None = None,
     device: str | None = None,
     precision: Literal["auto", "float32", "bf16", "fp8"] = "auto",
     fused: bool = True,
     sampler: str | None = None,
     sampling_steps: int | None = None,
     temperature: float | None = None,
+    tokenizer: str | Path | None = None,
+    lerobot_version: Literal["0.4", "0.5"] | None = None,
 ) -> Policy:
-    """Loads a run folder or a Hugging Face id, or connects to a `ws://` or `wss://` address.
+    """Loads a run, a LeRobot or openpi checkpoint or a Hugging Face id, or connects to a `ws(s)://` address.
 
-    `embodiment` picks one robot of a policy trained on several. `device` defaults to a GPU if there is one.
-    The other options replace the checkpoint's own settings for sampling.
+    `embodiment` picks one robot of a policy trained on several, or is a .toml file that declares what a
+    policy leaves open. `device` defaults to a GPU if there is one, and `fused` allows the fast path there.
+    `tokenizer` and `lerobot_version` are for an imported π0.5. The others replace the settings for sampling.
     """
     given = {"sampler": sampler, "sampling_steps": sampling_steps, "temperature": temperature}
     sampling = {name: value for name, value in given.items() if value is not None}
+    is_file = isinstance(embodiment, Path) or str(embodiment).lower().endswith(".toml")
+    name = None if is_file or embodiment is None else str(embodiment)
+    policy: Policy
     if str(source).startswith(("ws://", "wss://")):
         from actuo.client import RemotePolicy
 
-        if sampling or device or precision != "auto" or not fused:
+        if sampling or device or tokenizer or lerobot_version or precision != "auto" or not fused:
             raise ActuoError(
                 f"Give the device and sampling options to the server at {source}, not its client."
             )
-        return RemotePolicy(str(source), embodiment)
-    if source == "expert":
+        policy = RemotePolicy(str(source), name)
+    elif source == "expert":
         raise ActuoError("An expert exists only inside its environment: use `actuo eval expert --env ENV`.")
-    from actuo.checkpoint import load_checkpoint
-    from actuo.devices import pick_device
-    from actuo.engine import Engine
-    from actuo.policy import LocalPolicy
+    else:
+        import torch
 
-    manifest, model = load_checkpoint(source, sampling)
-    return LocalPolicy(manifest, Engine(model, pick_device(device), precision, fused), embodiment)
+        from actuo.devices import pick_device
+        from actuo.engine import Engine
+        from actuo.engine.precision import choose_precision, place
+        from actuo.importers import Options, open_checkpoint
+        from actuo.policy import LocalPolicy
+
+        where, options = pick_device(device), Options(embodiment, tokenizer, lerobot_version)
+
+        def allocate(model: "Model") -> "Model":
+            """As the engine will keep it, so that a large model is never held twice."""
+            chosen = choose_precision(model, where, precision, fused)
+            return place(model, torch.device("meta"), chosen).to_empty(device=where)
+
+        manifest, model = open_checkpoint(source, sampling, options, allocate)
+        policy = LocalPolicy(manifest, Engine(model, where, precision, fused), name)
+    if embodiment and is_file:
+        try:
+            declare(policy, Path(embodiment).expanduser())
+        except ActuoError:
+            policy.close()
+            raise
+    return policy

@@ -9,9 +9,10 @@ import numpy as np
 
 from actuo import rotations
 from actuo.batch import Shapes
+from actuo.codec.resizing import pixel_type, resize
 from actuo.embodiment import Camera, Embodiment, join_parts, split_parts
 from actuo.errors import ActuoError, choices_hint
-from actuo.images import as_hwc, as_uint8, fit_image
+from actuo.images import as_hwc, as_uint8
 
 
 @dataclass(frozen=True)
@@ -26,12 +27,12 @@ class Readings:
 
 def read_observation(observation: Mapping[str, Any], embodiment: Embodiment, shapes: Shapes) -> Readings:
     """A batch of one."""
-    observation, size = _flattened(observation, embodiment), shapes.image_size
-    images = np.zeros((1, shapes.history, len(embodiment.cameras), size, size, 3), dtype=np.uint8)
+    observation, framing = _flattened(observation, embodiment), shapes.frame
+    images = np.zeros((1, shapes.history, len(embodiment.cameras), *framing.size, 3), pixel_type(framing))
     present = [_has_camera(observation, camera, embodiment) for camera in embodiment.cameras]
     for slot in np.flatnonzero(present):
         frames = _read_frames(observation, embodiment.cameras[slot].key, shapes.history)
-        images[0, :, slot] = [fit_image(frame, size) for frame in frames]
+        images[0, :, slot] = [resize(frame, framing) for frame in frames]
     state = _read_state(observation, embodiment, shapes.history)
     prompt = _read_prompt(observation) if shapes.instruction else ""
     return Readings(state[None], images, np.array([present], dtype=bool), [prompt])

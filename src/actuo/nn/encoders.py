@@ -81,10 +81,10 @@ class CameraEncoder(nn.Module):
         self.register_buffer("pixel_std", 255 * torch.tensor([0.229, 0.224, 0.225]))
 
     def forward(self, frames: Tensor, text: Tensor | None) -> Tensor:
-        """uint8 [B, T, P, P, 3] and text features [B, width] to [B, T, width]."""
-        config, (batch, history, side) = self.config, frames.shape[:3]
-        shift = round(config.shift * side) if self.training else 0
-        pixels = augment.crop(frames, round(config.crop * side), shift).float()
+        """[B, T, H, W, 3] in 0-255 and text features [B, width] to [B, T, width]."""
+        config, (batch, history, *size) = self.config, frames.shape[:4]
+        shift = round(config.shift * min(size)) if self.training else 0
+        pixels = augment.crop(frames, config.window_of(*size), shift).to(torch.float32, copy=True)
         if self.training and config.jitter:
             pixels = augment.jitter(pixels, config.jitter)
         # By whole rows: broadcasting over an axis of three is several times slower.
