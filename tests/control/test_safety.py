@@ -183,6 +183,8 @@ def test_the_monitor_sees_each_kind_of_breach():
     [
         (lambda: Limits(1, 0), "below its upper"),
         (lambda: Limits([0, 0], [1, 1, 1]), "one number or 3"),
+        (lambda: Limits(velocity=[1, [2]]), "flat list"),
+        (lambda: Limits(0, "wide"), "flat list"),
         (lambda: Limits(), "finite `velocity`"),
         (lambda: Limits(0, 1, jerk=float("nan")), "finite `jerk`"),
         (lambda: Box((0, 0, 0), (1, 1, float("nan"))), "upper corner"),
@@ -199,3 +201,27 @@ def test_the_monitor_sees_each_kind_of_breach():
 def test_a_mistake_is_named(attempt, message):
     with pytest.raises(ActuoError, match=message):
         attempt()
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_set_points_and_a_lift_keep_any_limits_at_any_rate(seed):
+    generator = np.random.default_rng(seed)
+    limits = Limits(-100, 100, *(generator.uniform(0.2, 5, (3, 4)) * [[100], [500], [5000]]))
+    lift, rate = Limits(0, 0.3), generator.choice((30, 100, 1000))
+    action = (Part("joints", size=4), Part("lift", size=1))
+    controller = Controller(limits, action, 30, Settings(rate, passthrough={"lift": lift}, log_events=False))
+    controller.reset(np.zeros(4))
+    monitors = Monitor(limits, 1 / rate), Monitor(lift, 1 / rate)
+    monitors[0].reset(np.zeros(4))
+    monitors[1].reset(np.zeros(1))
+    for _ in range(3000):
+        if generator.random() < 10 / rate:
+            controller.send(
+                generator.uniform(-200, 200, 5)
+            ) if generator.random() < 0.9 else controller.stop()
+        command = controller.tick()
+        monitors[0].record(command)
+        monitors[1].record(command._replace(position=command.others["lift"]))
+    for monitor in monitors:
+        assert not monitor.violations
+        assert monitor.peaks["acceleration"] > 0.3

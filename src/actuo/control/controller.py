@@ -150,10 +150,11 @@ class Controller:
     def go_home(self, joints: ArrayLike | None = None) -> None:
         """Heads for `joints`, or the arm's home, at a quarter of the speed limits. Tick until `at_rest`."""
         self._check_started()
-        if joints is None and self.arm is None:
-            raise ActuoError("Only the limits of this robot are known, so say where its home is.")
-        given = self.arm.home if self.arm and joints is None else joints
-        home = finite_vector("The home position", np.asarray(given), len(self.limits))
+        if joints is None:
+            if self.arm is None:
+                raise ActuoError("Only the limits of this robot are known, so say where its home is.")
+            joints = self.arm.home
+        home = finite_vector("The home position", joints, len(self.limits))
         self.stop()
         distance = np.abs(home.clip(self.limits.lower, self.limits.upper) - self._guide.tracker.end)
         duration = max(float((distance / (_HOMING_SHARE * self.limits.velocity)).max()), 0.5)

@@ -28,7 +28,7 @@ class Limits:
         torque: ArrayLike = np.inf,
     ) -> None:
         given = (lower, upper, velocity, acceleration, jerk, torque)
-        size = max(np.size(value) for value in given if value is not None)
+        size = max(_floats("Each limit", value).size for value in given if value is not None)
         self.lower, self.upper = vector("`lower`", lower, size), vector("`upper`", upper, size)
         if not (self.lower < self.upper).all():
             raise ActuoError(f"Each lower limit must be below its upper limit: {self.lower}, {self.upper}.")
@@ -74,17 +74,25 @@ class Box:
 
 def vector(name: str, values: ArrayLike, size: int) -> np.ndarray:
     """A new array of `size` floats, from as many or from one."""
-    try:
-        return np.broadcast_to(np.asarray(values, dtype=np.float64), size).copy()
-    except (TypeError, ValueError) as error:
-        raise ActuoError(f"{name} must be one number or {size}, not {values!r:.200}.") from error
+    result = _floats(name, values)
+    if len(result) not in (1, size):
+        raise ActuoError(f"{name} must be one number or {size}, not {len(result)}.")
+    return np.resize(result, size)
 
 
 def finite_vector(name: str, values: ArrayLike, size: int) -> np.ndarray:
     """A new array of exactly `size` finite floats: one number does not stand for all of a position."""
-    result = vector(name, values, np.size(values))
+    result = _floats(name, values)
     if len(result) != size:
         raise ActuoError(f"{name} must be {size} numbers, not {len(result)}.")
     if not np.isfinite(result).all():
         raise ActuoError(f"{name} must be finite, not {result}.")
     return result
+
+
+def _floats(name: str, values: ArrayLike) -> np.ndarray:
+    try:
+        result = np.array(values, dtype=np.float64)
+        return result.reshape(len(result) if result.ndim else 1)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ActuoError(f"{name} must be a number or a flat list of them, not {values!r:.200}.") from error
