@@ -15,10 +15,12 @@ import numpy as np
 import pytest
 from robots import PanTilt, Scripted, sweep
 from servers import serving
-from synthetic import ACTUO
+from synthetic import ACTUO, run
+from websockets.sync.server import serve
 
 import actuo
-from actuo import ActuoError
+from actuo import ActuoError, wire
+from actuo.runtime import Reading
 from actuo.runtime.inference import Lanes, PolicyEnded, in_own_process
 from actuo.runtime.plant import ControlledRobot
 from actuo.runtime.session import Programme, Session
@@ -65,6 +67,34 @@ def test_episodes_start_from_home_and_are_recorded_as_they_ran(tmp_path):
         assert episode.frame(7)["prompt"] == "sweep"
         assert episode.frame(7)["observation.images.top"].shape == (16, 16, 3)
     assert robot.position[0] > 0
+
+
+def test_a_robot_that_cannot_get_home_never_starts_its_episode(monkeypatch):
+    monkeypatch.setattr("actuo.runtime.plant._LONGEST_HOMING_S", 0.5)
+    robot, policy = PanTilt(), Scripted(sweep)
+    robot.read = lambda: Reading([0.9, 0.0])
+    with pytest.raises(ActuoError, match="does not reach its home"):
+        session_of(robot, policy).run()
+    assert len(policy.seen) == 1
+    robot.home = (90, 0)
+    with pytest.raises(ActuoError, match="`home` must lie between"):
+        session_of(robot, policy)
+
+
+def test_a_bare_openpi_server_runs_only_once_a_file_declares_its_robot(tmp_path, refused, capsys):
+    def converse(connection):
+        connection.send(wire.pack({}))
+        for message in connection:
+            connection.send(wire.pack({"actions": sweep(wire.unpack(message))}))
+
+    part = 'key = "{}", size = 2, unit = "deg", mode = "absolute"'.format
+    (tmp_path / "arm.toml").write_text(f"fps = 50\nstate = [{{{part('state')}}}]\naction = [{{{part('a')}}}]")
+    with serve(converse, "127.0.0.1", 0) as server:
+        threading.Thread(target=server.serve_forever).start()
+        command = ("run", f"ws://127.0.0.1:{server.socket.getsockname()[1]}", "--robot", "robots:PanTilt")
+        assert "does not state its keys, rate, units, action mode" in refused(*command)
+        run(*command, "--embodiment", tmp_path / "arm.toml", "--seconds", 0.1)
+    assert "Limit violations  0" in capsys.readouterr().out
 
 
 def test_a_dry_run_calls_the_policy_and_writes_nothing():

@@ -67,7 +67,7 @@ def evaluate_on_task(
             return roll_out(trial, policy, episodes, batch_size, processes, advance)
 
     rollouts = run("Evaluating", trial)
-    summary = {"env": env, "level": task.level, **task.options, "seed": seed}
+    summary: dict[str, Any] = {"env": env, "level": task.level, **task.options, "seed": seed}
     summary |= {"latency_ms": latency_ms, "latency_steps": trial.delay, "chunking": chunking}
     summary |= _summarise(rollouts) | {"swapped_prompts": None}
     if policy and all(rollout.can_swap_prompt for rollout in rollouts):

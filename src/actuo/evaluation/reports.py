@@ -41,7 +41,9 @@ def write_task_report(
         }
         for name, result in results.items()
     ]
-    outcomes = sorted({outcome for result in results.values() for outcome in result.summary["outcomes"]})
+    outcomes = sorted(
+        {word for result in results.values() for word in result.summary["outcomes"]} - {"success"}
+    )
     has_paths = all(result.task.draw_scene for result in results.values())
     plot_title, plot = ("Paths", _plot_paths(results)) if has_paths else ("Scores", _plot_scores(results))
     write_page(

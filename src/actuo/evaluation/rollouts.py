@@ -4,10 +4,10 @@ Work goes in rounds: each episode runs until it needs the policy, which then ans
 The batches are the same however many processes share the episodes, and so are the results.
 """
 
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager, suppress
 from multiprocessing import get_context
 from typing import Any
 
@@ -36,6 +36,8 @@ class _Share:
     def close(self) -> None:
         for env in self._envs:
             env.close()
+        # Let go, since ruckig's bindings complain of any object that outlives the interpreter.
+        self._envs, self._idle, self._running = [], [], {}
 
     def _advance(self, index: int, reply: dict[str, Any] | None) -> Question | Rollout:
         if reply is None:
@@ -64,6 +66,21 @@ def _advance_in_worker(orders: Orders) -> dict[int, Question | Rollout]:
     return _share.advance(orders)
 
 
+def _close_in_worker() -> None:
+    _share.close()
+
+
+@contextmanager
+def _worker(trial: Trial) -> Iterator[ProcessPoolExecutor]:
+    # Spawned, since neither a GL context nor torch's threads survive a fork.
+    with ProcessPoolExecutor(1, get_context("spawn"), _start_worker, (trial,)) as pool:
+        try:
+            yield pool
+        finally:
+            with suppress(BrokenProcessPool):
+                pool.submit(_close_in_worker)
+
+
 def roll_out(
     trial: Trial,
     policy: Policy | None,
@@ -81,11 +98,7 @@ def roll_out(
     finished: list[Rollout] = []
     with ExitStack() as stack:
         own = stack.enter_context(closing(_Share(trial)))
-        # Spawned, since neither a GL context nor torch's threads survive a fork.
-        workers = [
-            stack.enter_context(ProcessPoolExecutor(1, get_context("spawn"), _start_worker, (trial,)))
-            for _ in range(processes - 1)
-        ]
+        workers = [stack.enter_context(_worker(trial)) for _ in range(processes - 1)]
         while len(finished) < episodes:
             orders: dict[int, Any] = {}
             while len(homes) < batch_size and (index := len(finished) + len(homes)) < episodes:

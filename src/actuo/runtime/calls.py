@@ -3,6 +3,7 @@
 import logging
 import time
 from concurrent.futures import Future, wait
+from functools import partial
 from typing import Any
 
 from actuo.errors import ActuoError
@@ -34,7 +35,7 @@ class Calls:
 
     def send(self, executor: Executor, request: Request) -> None:
         began, future = time.monotonic(), call_aside(self._policy, request.observation)
-        future.add_done_callback(lambda _: future.exception() or self.durations.add(time.monotonic() - began))
+        future.add_done_callback(partial(self._time, began))
         self._under_way, self._waiting_since = (executor, request, future), self._waiting_since or began
 
     def collect(self, timeout_s: float = 0.0) -> None:
@@ -58,6 +59,10 @@ class Calls:
         if self._waiting_since and time.monotonic() - self._waiting_since > self._patience_s:
             cause = self._failure or "If it is that slow, raise --patience-s."
             raise ActuoError(f"The policy has given no reply for {self._patience_s:g} s. {cause}")
+
+    def _time(self, began: float, done: "Future[Any]") -> None:
+        if done.exception() is None:
+            self.durations.add(time.monotonic() - began)
 
     def _note(self, error: ActuoError) -> None:
         if self._failure is None:

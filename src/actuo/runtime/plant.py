@@ -1,5 +1,6 @@
 """What a run drives, a step at a time: here, a robot behind its controller."""
 
+import logging
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ import numpy as np
 
 from actuo.adapter import Adapter
 from actuo.control import Controller, Monitor
+from actuo.control.limits import finite_vector
 from actuo.embodiment import Embodiment
 from actuo.errors import ActuoError
 from actuo.runtime.clock import Flag
@@ -18,6 +20,9 @@ from actuo.runtime.control_loop import ControlLoop, driver_faults
 from actuo.runtime.robot import Reading, Robot
 from actuo.runtime.terms import Terms
 
+logger = logging.getLogger(__name__)
+
+_MISSED_SHARE = 0.05
 _FIRST_READING_S = 2.0
 _LONGEST_HOMING_S = 60.0
 _SETTLING_S = 0.2  # Joints trail their set-points.
@@ -62,6 +67,7 @@ class ControlledRobot(Plant):
         self.adapter = Adapter(policy, self._terms.embodiment)
         self._robot, controller = robot, self._controller
         self._monitor = Monitor(controller.limits, controller.dt)
+        self._given_home = _home_of(robot, controller)
         self._is_holding = False
 
     @contextmanager
@@ -75,22 +81,27 @@ class ControlledRobot(Plant):
             self._controller.reset(first.position, first.others)
             start = np.array(first.position, float)
             self._monitor.reset(start)
-            self._home = start if robot.home is None and self._controller.arm is None else robot.home
+            limits = self._controller.limits
+            self._home = (
+                start.clip(limits.lower, limits.upper) if self._given_home is None else self._given_home
+            )
             self._loop = ControlLoop(robot, self._controller, first, stopping, dry_run)
             with self._loop.running():
                 yield
 
     def begin(self, episode: int, home: bool) -> None:
-        self._is_holding = False
-        self._loop.post(partial(self._controller.go_home, self._home) if home else self._controller.stop)
+        self._is_holding, controller, limits = False, self._controller, self._controller.limits
+        self._loop.post(partial(controller.go_home, self._home) if home else controller.stop)
         deadline = time.monotonic() + _LONGEST_HOMING_S
-        while not self._loop.at_rest and not self._stopping.wait(_POLL_S):
+        while not (self._loop.at_rest or self._silent_joints() or time.monotonic() > deadline):
             self._check_commands()
-            if self._silent_joints() or time.monotonic() > deadline:
-                raise ActuoError(
-                    "The robot does not reach its home. See that it is powered, and free to move."
-                )
-        self._stopping.wait(_SETTLING_S)
+            if self._stopping.wait(_POLL_S):
+                return
+        if self._stopping.wait(_SETTLING_S) or not home:
+            return
+        away = np.abs(self._loop.latest[0].position - self._home)
+        if not (self._loop.at_rest and (away <= _SETTLING_S * limits.velocity).all()):
+            raise ActuoError("The robot does not reach its home. See that it is powered, and free to move.")
 
     def sense(self) -> dict[str, Any] | None:
         self._check_commands()
@@ -122,10 +133,13 @@ class ControlledRobot(Plant):
 
     def summary(self) -> dict[str, Any]:
         self._check_commands()
+        ticks = self._loop.metronome.summary()
+        if ticks["missed"] > _MISSED_SHARE * ticks["count"]:
+            logger.warning("Many ticks were missed, which slows the robot. Lower its `rate`, or free a core.")
         return {
             "events": dict(self._controller.events),
             "limit_violations": self._monitor.violations.total(),
-            "ticks": self._loop.metronome.summary(),
+            "ticks": ticks,
         }
 
     def _first_reading(self) -> Reading:
@@ -146,3 +160,12 @@ class ControlledRobot(Plant):
     def _check_commands(self) -> None:
         while self._loop.commands:
             self._monitor.record(self._loop.commands.popleft())
+
+
+def _home_of(robot: Robot, controller: Controller) -> np.ndarray | None:
+    if robot.home is None:
+        return controller.arm.home if controller.arm else None
+    home, limits = finite_vector("`home`", robot.home, len(controller.limits)), controller.limits
+    if ((home < limits.lower) | (home > limits.upper)).any():
+        raise ActuoError(f"`home` must lie between {limits.lower} and {limits.upper}, not at {home}.")
+    return home

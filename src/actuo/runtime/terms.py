@@ -59,7 +59,8 @@ class Terms:
 
     def _pair_cameras(self, policy: Embodiment) -> dict[str, str]:
         """By name, or by the name's last word: `observation.images.top` is `top`."""
-        offered, pairs = self._robot.cameras, {}
+        offered = self._robot.cameras
+        pairs: dict[str, str] = {}
         for camera in policy.cameras:
             for name in (camera.name.replace("/", ".").rpartition(".")[2], camera.name):
                 pairs |= {camera.key: name} if name in offered else {}
