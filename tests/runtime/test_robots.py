@@ -137,7 +137,7 @@ def test_a_robots_file_finds_its_arm_beside_it_and_sets_limits_and_law(tmp_path)
         ('arm = "panda"\nrate = 0', "`rate` must be positive"),
         ('arm = "panda"\nhome = [0, 0]', "`home` must be"),
         ('arm = "panda"\nlimits = {speed = 1}', "Known entries: lower"),
-        ('arm = "panda"\nlimits = {velocity = "fast"}', "`velocity` must be"),
+        ('arm = "panda"\nlimits = {velocity = "fast"}', "must be a number"),
         ('arm = "panda"\n[joint_impedance]', "stiffness"),
     ],
 )

@@ -5,7 +5,7 @@ import os
 import signal
 import subprocess
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from multiprocessing import active_children
@@ -211,6 +211,22 @@ def test_joints_that_give_no_readings_stop_the_robot_and_then_the_run():
     robot.read = lambda: None if robot.position[0] > 0.01 else read()
     with pytest.raises(ActuoError, match="from the joints for 1 s"):
         session_of(robot, Scripted(sweep), patience_s=1).run()
+    assert_smooth_to_the_end(robot)
+
+
+def test_a_second_ctrl_c_does_not_cut_the_braking_short():
+    robot, presses = PanTilt(), []
+    robot.body, write = robot.body.replace(acceleration=1), robot.write
+
+    def pressing(command):
+        write(command)
+        if len(presses) < 8 and (presses or command.velocity[0] > 0.2):
+            presses.append(signal.pthread_kill(threading.main_thread().ident, signal.SIGINT))
+
+    robot.write, session = pressing, session_of(robot, Scripted(lambda _: np.full((16, 2), 50.0)))
+    with suppress(KeyboardInterrupt):
+        session.run()
+    assert len(presses) > 1
     assert_smooth_to_the_end(robot)
 
 

@@ -1,6 +1,6 @@
 """Options that several commands share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Literal
 
 from tyro.conf import Positional
@@ -27,20 +27,17 @@ class PolicyOptions:
     """For diffusion and flow, in place of the policy's own."""
     temperature: float | None = None
     """Scales the sampling noise, in place of the policy's own. 1 is the demonstrations' full variety."""
+    tokenizer: str | None = None
+    """For an imported π0.5: a tokenizer.json, its folder or a Hugging Face id."""
+    lerobot_version: Literal["0.4", "0.5"] | None = None
+    """For a LeRobot π0.5: the version that trained it, where 0.5 stands for later ones too. By default it is
+    told from the files."""
 
     def load(self) -> "Policy":
         from actuo.loading import load_policy
 
-        return load_policy(
-            self.policy,
-            embodiment=self.embodiment,
-            device=self.device,
-            precision=self.precision,
-            fused=self.fused,
-            sampler=self.sampler,
-            sampling_steps=self.sampling_steps,
-            temperature=self.temperature,
-        )
+        options = {field.name: getattr(self, field.name) for field in fields(PolicyOptions)}
+        return load_policy(options.pop("policy"), **options)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,7 +6,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import numpy as np
 
@@ -30,6 +30,7 @@ class ControlLoop:
         self._robot, self._controller, self._stopping, self._dry_run = robot, controller, stopping, dry_run
         self._orders: deque[Callable[[], object]] = deque()
         self._failure: Exception | None = None
+        self._has_ended = False
         self._last = Command(np.array(first.position, float), np.zeros(np.size(first.position)), None, {})
         self.metronome = Metronome(controller.settings.rate)
         self.latest = first, time.monotonic()  # The newest reading, and its time.
@@ -37,22 +38,24 @@ class ControlLoop:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        thread = threading.Thread(target=self._run, name="actuo-control", daemon=True)
         interval = sys.getswitchinterval()
         sys.setswitchinterval(_SWITCH_INTERVAL_S)
         gc.freeze()  # Or a collection would walk every imported module, with all threads held up.
-        thread.start()
+        threading.Thread(target=self._run, name="actuo-control", daemon=True).start()
         try:
             yield
         finally:
             self._stopping.set()
-            thread.join(_LONGEST_STOP_S)
+            deadline = time.monotonic() + _LONGEST_STOP_S
+            while not self._has_ended and time.monotonic() < deadline:
+                with suppress(KeyboardInterrupt):  # Ctrl-C pressed again must not cut the braking short.
+                    time.sleep(self.metronome.period)
             gc.unfreeze()
             sys.setswitchinterval(interval)
-        if self._failure:
-            raise self._failure
-        if thread.is_alive():
-            raise ActuoError("The robot's driver hangs, and the robot may be moving. Stop it by hand.")
+            if self._failure:  # It is the cause of whatever else went wrong.
+                raise self._failure
+            if not self._has_ended:
+                raise ActuoError("The robot's driver hangs, and the robot may be moving. Stop it by hand.")
 
     def post(self, order: Callable[[], object]) -> None:
         self._orders.append(order)
@@ -72,6 +75,8 @@ class ControlLoop:
         except Exception as error:
             self._failure = error
             self._stopping.set()
+        finally:
+            self._has_ended = True
 
     def _tick(self, obey: bool) -> None:
         self.metronome.wait()

@@ -24,6 +24,7 @@ from actuo.runtime.recording import Recording
 logger = logging.getLogger(__name__)
 
 _FIRST_FRAME_S = 5.0
+_INSISTING_AFTER_S = 3.0  # Signals that come sooner after the first are only impatience.
 _STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
@@ -79,19 +80,14 @@ class Session:
                 logger.info("Episode %d of %d. Ctrl-C stops the robot.", episode + 1, programme.episodes)
                 self._play(Executor(pace, plant.adapter, least_delay=1), recording)
                 recording.cut()
-        calls = {
-            "count": len(self._chunks.durations),
-            "failed": self._chunks.failures + self._subtasks.failures,
+        durations, failed = self._chunks.durations, self._chunks.failures + self._subtasks.failures
+        return {
+            **self._counts,
+            "recorded_episodes": recording.saved,
+            "calls": {"count": len(durations), "failed": failed, "ms": durations.in_ms()},
+            "steps": self._metronome.summary(),
+            **plant.summary(),
         }
-        return (
-            self._counts
-            | plant.summary()
-            | {
-                "steps": self._metronome.summary(),
-                "calls": calls | {"ms": self._chunks.durations.in_ms()},
-                "recorded_episodes": recording.saved,
-            }
-        )
 
     def _rehearse(self) -> Pace:
         """One call on a real observation, with the robot still. It shows most faults before homing."""
@@ -107,22 +103,18 @@ class Session:
         assert request is not None
         reply = self._lanes.subtasks.infer(request.observation)
         horizon = len(checked_chunk(reply, len(plant.adapter.policy.action_names)))
-        metadata = {
-            "horizon": horizon,
-            "execute": math.ceil(horizon / 2),
-        } | metadata  # openpi states neither.
+        # An openpi server states neither.
+        metadata = {"horizon": horizon, "execute": math.ceil(horizon / 2)} | metadata
         return Pace.of(metadata, self._fps, programme.execute, programme.chunking, programme.subtask_period_s)
 
     def _play(self, executor: Executor, recording: Recording) -> None:
         seconds, patience_s = self._programme.seconds, self._programme.patience_s
-        steps_left = max(steps_in(seconds, self._fps), 1) if seconds else math.inf
-        sensed_at, ended = time.monotonic(), False
+        most_steps = max(steps_in(seconds, self._fps), 1) if seconds else math.inf
+        sensed_at, steps, ended = time.monotonic(), 0, False
         self._metronome.rest()
         while True:
-            self._metronome.wait(
-                self.stopping.wait
-            )  # After the last step too, which so runs its full period.
-            if ended or not steps_left or self.stopping.is_set:
+            self._metronome.wait(self.stopping.wait)  # The last action too gets its full period.
+            if ended or steps >= most_steps or self.stopping.is_set:
                 break
             if (sensed := self._plant.sense()) is None:
                 executor.halt()
@@ -137,12 +129,9 @@ class Session:
             if (action := executor.next_action()) is not None:
                 ended = self._plant.act(action, is_hold)
                 recording.add(sensed, action, executor.subtask)
-                steps_left -= 1
-                if (
-                    self._programme.dry_run
-                    and (executor.executed + executor.held - 1) % math.ceil(self._fps) == 0
-                ):
+                if self._programme.dry_run and steps % math.ceil(self._fps) == 0:
                     logger.info("Not sent: %s", np.array2string(action, 200, 3, suppress_small=True))
+                steps += 1
         self._counts["episodes"] += 1
         self._counts["actions"] += executor.executed
         self._counts["held"] += executor.held
@@ -162,12 +151,15 @@ class Session:
 
     @contextmanager
     def _stopped_by_signals(self) -> Iterator[None]:
-        """A second signal also breaks off whatever the main thread waits for."""
+        """A later signal also breaks off whatever the main thread still waits for."""
+        first = math.inf
 
         def stop(*_: object) -> None:
-            if self.stopping.is_set:
-                raise KeyboardInterrupt
+            nonlocal first
             self.stopping.set()
+            first = min(first, time.monotonic())
+            if time.monotonic() - first > _INSISTING_AFTER_S:
+                raise KeyboardInterrupt
 
         is_main = threading.current_thread() is threading.main_thread()
         before = {number: signal.signal(number, stop) for number in _STOP_SIGNALS if is_main}

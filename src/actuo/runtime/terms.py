@@ -36,9 +36,7 @@ class Terms:
         if policy.fps > robot.settings.rate:
             raise ActuoError(f"it acts at {policy.fps:g} Hz, and the robot ticks at {robot.settings.rate:g}")
         self.cameras = self._pair_cameras(policy)
-        meant = (
-            robot.recorded_as if robot.recorded_as and _is_recorded_as(policy, robot.recorded_as) else policy
-        )
+        meant = _meaning(policy, robot.recorded_as)
         self.embodiment = Embodiment(
             policy.name,
             action=tuple(map(self._in_robot_order, meant.action)),
@@ -70,10 +68,8 @@ class Terms:
 
     def _is_joints(self, part: Part) -> bool:
         is_tool = part.kind == "position" and part.size == 3
-        return (
-            not (is_tool or part.kind in ("rotation", "gripper"))
-            and part.name not in self._robot.settings.passthrough
-        )
+        is_passed = part.name in self._robot.settings.passthrough
+        return not (is_tool or is_passed or part.kind in ("rotation", "gripper"))
 
     def _in_robot_order(self, part: Part) -> Part:
         if not self._is_joints(part) or not set(map(_bare, part.dimensions)) <= set(self._names):
@@ -129,10 +125,8 @@ class Terms:
             for part in joints:
                 sources[part] = _joint_source(part, entry, slice(start, start := start + part.size))
         for part in parts:
-            if part.name in self._robot.settings.passthrough or (part.kind, part.mode) == (
-                "gripper",
-                "absolute",
-            ):
+            is_opening = part.kind == "gripper" and part.mode == "absolute"
+            if is_opening or part.name in self._robot.settings.passthrough:
                 sources[part] = _other_source(part)
             elif part not in sources:
                 # A second position or rotation is something else's, such as an object's.
@@ -162,16 +156,16 @@ def scatter(parts: tuple[Part, ...], shares: Iterable[np.ndarray]) -> dict[str, 
     return keys
 
 
-def _is_recorded_as(policy: Embodiment, recorded: Embodiment) -> bool:
-    def names(parts: tuple[Part, ...]) -> list[str]:
-        return [name for part in parts for name in part.dimensions]
+def _meaning(policy: Embodiment, recorded: Embodiment | None) -> Embodiment:
+    """The driver's, if the policy states nothing but the names that this driver records, in their order."""
 
-    return (
-        all(is_undeclared(part) for part in policy.state + policy.action)
-        and policy.action_names == recorded.action_names
-        and [(part.key, names((part,))) for part in policy.state]
-        in ([], [(recorded.state[0].key, names(recorded.state))])
-    )
+    def columns(parts: tuple[Part, ...]) -> list[tuple[str, str]]:
+        return [(part.key, name) for part in parts for name in part.dimensions]
+
+    if recorded is None or not all(map(is_undeclared, policy.state + policy.action)):
+        return policy
+    is_same = columns(policy.state) in ([], columns(recorded.state))
+    return recorded if is_same and policy.action_names == recorded.action_names else policy
 
 
 def _joint_source(part: Part, entry: str, joints: slice) -> Source:
