@@ -1,9 +1,11 @@
 """What is done to a model's repeated blocks to save memory or time. No weight changes its name."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Hashable
+from dataclasses import replace
+from functools import cache, partial
 from types import FunctionType
 from typing import Any
+from zlib import crc32
 
 import torch
 from torch import nn
@@ -18,6 +20,7 @@ from actuo.nn.unet import ChunkUNet, FilmBlock
 _BLOCKS = (Block, BasicBlock, FilmBlock)
 # A transformer's blocks are alike, and share one compilation. Those of the other networks all differ.
 _COMPILED = (Block, ResNet, ChunkUNet, ChunkMLP, ChunkTransformer)
+_MAX_VARIANTS = 64
 
 
 def blocks_of(model: nn.Module) -> list[nn.Module]:
@@ -32,12 +35,11 @@ def recompute_blocks(model: nn.Module) -> None:
 
 def compile_blocks(model: nn.Module) -> None:
     """Only their `forward`, so that the hooks that gather sharded weights stay outside."""
-    callers: dict[object, Callable[..., Any]] = {}
+    # A stack's first and last blocks differ from the rest, and so does each kind of pass over it.
+    torch._dynamo.config.recompile_limit = _MAX_VARIANTS
     for module in (module for module in model.modules() if isinstance(module, _COMPILED)):
-        kind = module.config if isinstance(module, Block) else type(module)
-        if kind not in callers:
-            callers[kind] = torch.compile(_caller(f"call_{len(callers)}"))
-        module.forward = partial(callers[kind], module.forward)
+        kind = replace(module.config, depth=1) if isinstance(module, Block) else type(module)
+        module.forward = partial(_compiled_caller(kind), module.forward)
 
 
 def shard_blocks(model: nn.Module, device: torch.device, ranks: int) -> None:
@@ -50,8 +52,9 @@ def shard_blocks(model: nn.Module, device: torch.device, ranks: int) -> None:
         fully_shard(module, mesh=mesh, reshard_after_forward=True)
 
 
-def _caller(name: str) -> Callable[..., Any]:
-    """A function with code of its own.
+@cache
+def _compiled_caller(kind: Hashable) -> Callable[..., Any]:
+    """Each kind's has code of its own.
 
     The compiler remembers sizes by code object. If networks shared one, it would take their widths to vary,
     and write slower kernels for any width.
@@ -60,4 +63,5 @@ def _caller(name: str) -> Callable[..., Any]:
     def call(forward: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
         return forward(*arguments, **named)
 
-    return FunctionType(call.__code__.replace(co_name=name), globals())
+    name = f"call_{crc32(repr(kind).encode())}"
+    return torch.compile(FunctionType(call.__code__.replace(co_name=name), globals()))

@@ -1,0 +1,134 @@
+"""Training steps through the real learner, with random weights and made-up batches."""
+
+import logging
+import statistics
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+
+from actuo.batch import Batch, Observation, Shapes
+from actuo.bench.figures import Figure
+from actuo.bench.setup import Setup
+from actuo.devices import pick_device
+from actuo.models import Diffusion, Model, Pi05
+from actuo.models.chunk import NetworkConfig
+from actuo.models.diffusion import DiffusionConfig
+from actuo.models.pi05 import Pi05Config
+from actuo.nn.backbone import PALIGEMMA
+from actuo.nn.encoders import VisionConfig
+from actuo.nn.expert import GEMMA_300M
+from actuo.training import tuning
+from actuo.training.learner import Learner
+from actuo.training.machine import Machine
+from actuo.training.plan import Schedule
+from actuo.training.ranks import join_ranks
+
+logger = logging.getLogger(__name__)
+
+PAPER_DIFFUSION = DiffusionConfig(
+    NetworkConfig("unet", width=512, depth=3),
+    VisionConfig((64, 128, 256, 512), blocks=2, stem="classic", crop=84 / 96, shift=6 / 96, jitter=0.0),
+)
+PAPER_PI05 = Pi05Config(PALIGEMMA, GEMMA_300M)
+_PUSHT = Shapes(state=2, action=2, cameras=1, history=2, horizon=16, image_size=96)
+_TWO_VIEWS = Shapes(state=32, action=32, cameras=2, history=1, horizon=50, image_size=224, instruction=True)
+_PROMPT_TOKENS, _LORA_RANK = 48, 16
+_PI05_GB = 70  # Of GPU memory, for full fine-tuning.
+
+
+@dataclass(frozen=True)
+class Timing:
+    step_s: float
+    peak_gb: float  # That torch's allocator held on the GPU.
+    note: str
+
+
+def diffusion(setup: Setup) -> Iterator[Figure]:
+    device, size = pick_device(), 64
+    on_gpu = device.type == "cuda"
+    steps = 50 if on_gpu else 3
+    [theirs] = setup.run_lerobot([{"batch_size": size, "steps": steps}], "training_lerobot")
+    with device:
+        model = Diffusion(PAPER_DIFFUSION, _PUSHT)
+    timing = time_steps(model, Schedule(200_000, size, 1e-4, 1e-6, 500, ema=0.9999), steps)
+    case = ("train-diffusion", f"paper size, batch {size}")
+    their_s = theirs.get("step_s")
+    yield Figure(
+        *case, "step, ms", 1000 * timing.step_s, their_s and 1000 * their_s, limit=15 if on_gpu else None
+    )
+    yield Figure(*case, "samples/s", size / timing.step_s, their_s and size / their_s, 2, note=timing.note)
+
+
+def pi05(setup: Setup) -> Iterator[Figure]:
+    if _has_gpu("train-pi05", _PI05_GB):
+        timing = time_steps(_random_pi05(), _fine_tuning(32), steps=8)
+        note = f"{timing.note}; {timing.peak_gb:.0f} GB"
+        yield Figure("train-pi05", "batch 32, 2 views", "samples/s", 32 / timing.step_s, floor=40, note=note)
+
+
+def lora(setup: Setup) -> Iterator[Figure]:
+    if _has_gpu("train-lora", 16):
+        model = _random_pi05()
+        tuning.adapt(model, _LORA_RANK, untrained=(), bf16=True)
+        timing = time_steps(model, _fine_tuning(8), steps=8)
+        case = ("train-lora", f"π0.5, rank {_LORA_RANK}, batch 8, 2 views")
+        yield Figure(*case, "peak memory, GB", timing.peak_gb, limit=16, note=timing.note)
+        yield Figure(*case, "samples/s", 8 / timing.step_s)
+
+
+def time_steps(model: Model, schedule: Schedule, steps: int, machine: Machine | None = None) -> Timing:
+    """The median of whole steps, each from a batch in the host's memory until the device has finished."""
+    with join_ranks(None) as ranks:
+        on_gpu = ranks.device.type == "cuda"
+        if on_gpu:
+            torch.cuda.empty_cache()
+            torch.cuda.reset_peak_memory_stats()
+        learner = Learner(model, schedule, ranks, machine or Machine())
+        warm_ups, times = 4 if on_gpu else 1, []
+        for step in range(warm_ups + steps):
+            batch = made_up_batch(model.shapes, schedule.batch_size)
+            began = time.perf_counter()
+            loss = float(sum(learner.step(batch, step).values()))
+            times.append(time.perf_counter() - began)
+    note = f"{learner.manner}; warm-up {sum(times[:warm_ups]):.0f} s; loss {loss:.2f}"
+    peak_gb = torch.cuda.max_memory_reserved() / 1e9 if on_gpu else 0.0
+    return Timing(statistics.median(times[warm_ups:]), peak_gb, note)
+
+
+def made_up_batch(shapes: Shapes, size: int) -> Batch:
+    def real(width: int) -> torch.Tensor:
+        return torch.ones(size, width, dtype=torch.bool)
+
+    frames = (size, shapes.history, shapes.cameras, shapes.image_size, shapes.image_size, 3)
+    observation = Observation(
+        state=torch.randn(size, shapes.history, shapes.state),
+        state_mask=real(shapes.state),
+        images=torch.randint(256, frames, dtype=torch.uint8),
+        camera_mask=real(shapes.cameras),
+        prompt=torch.randint(1, 256, (size, _PROMPT_TOKENS * shapes.instruction)),
+        tags=torch.zeros(size, 2, dtype=torch.int64),
+        action_mask=real(shapes.action),
+    )
+    actions = torch.randn(size, shapes.horizon, shapes.action)
+    return Batch(observation, actions, real(shapes.horizon), actions[:, -1].clone())
+
+
+def _random_pi05() -> Model:
+    with pick_device():
+        model = Pi05(PAPER_PI05, _TWO_VIEWS)
+    # Its gates start closed, and gradients that are all zero would be quicker to multiply than real ones.
+    torch.nn.init.normal_(model.expert.modulation.weight, std=0.02)
+    return model
+
+
+def _fine_tuning(batch_size: int) -> Schedule:
+    return Schedule(30_000, batch_size, 2.5e-5, 1e-10, warmup=1000, betas=(0.9, 0.95), ema=0)
+
+
+def _has_gpu(case: str, gigabytes: int) -> bool:
+    if torch.cuda.is_available() and torch.cuda.mem_get_info()[1] >= gigabytes * 1e9:
+        return True
+    logger.info("%s is not measured: it needs a GPU with %d GB.", case, gigabytes)
+    return False

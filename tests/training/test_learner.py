@@ -1,0 +1,87 @@
+"""Ways to carry a step out must all give the same step."""
+
+import copy
+
+import pytest
+import torch
+from safetensors.torch import load_file
+from synthetic import random_batch, random_episodes, run, write_zarr
+from training.processes import assert_same_run
+
+from actuo.batch import Shapes
+from actuo.models import Regression
+from actuo.models.chunk import ChunkConfig, NetworkConfig
+from actuo.nn.encoders import VisionConfig
+from actuo.training.learner import Learner
+from actuo.training.machine import Machine
+from actuo.training.plan import Schedule
+from actuo.training.ranks import Ranks
+
+SHAPES = Shapes(state=3, action=2, cameras=0, history=1, horizon=4, image_size=32, labels=2)
+
+
+def small_learner(ema):
+    torch.manual_seed(0)
+    model = Regression(ChunkConfig(NetworkConfig("mlp", 16, 2), VisionConfig()), SHAPES)
+    schedule = Schedule(steps=20, batch_size=3, learning_rate=0.01, weight_decay=0.1, warmup=2, ema=ema)
+    return Learner(model, schedule, Ranks(0, 1, torch.device("cpu")), Machine(precision="float32"))
+
+
+def test_steps_equal_torchs_own_clipping_and_adamw_and_pass_over_unused_weights():
+    learner, batch, norms = small_learner(ema=0.5), random_batch(SHAPES), []  # It has no labels.
+    twin, average = copy.deepcopy(learner.model), copy.deepcopy(learner.model)
+    groups = [{"params": [p], "weight_decay": 0.1 * (p.ndim > 1)} for p in twin.parameters()]
+    reference = torch.optim.AdamW(groups, betas=(0.9, 0.99))
+    for step in range(15):
+        learner.step(batch, step)
+        twin.loss(batch)["action"].backward()
+        norms.append(torch.nn.utils.clip_grad_norm_(twin.parameters(), 1.0))
+        for group in reference.param_groups:
+            group["lr"] = learner.learning_rate(step)
+        reference.step()
+        reference.zero_grad()
+        for mean, weight in zip(average.parameters(), twin.parameters(), strict=True):
+            mean.data.lerp_(weight.data, max(0.5, 9 / (step + 10)))
+    assert min(norms) < 1 < max(norms)
+    assert learner.held_out_loss([batch]) == pytest.approx(average.loss(batch)["action"].item(), rel=1e-3)
+    torch.testing.assert_close(learner.model.state_dict(), twin.state_dict(), atol=1e-5, rtol=0)
+    torch.testing.assert_close(learner.result(), average.state_dict(), atol=1e-5, rtol=0)
+
+
+def test_a_schedule_without_an_average_keeps_no_copy():
+    learner = small_learner(ema=0)
+    assert {name.partition(".")[0] for name in learner.state()} == {"model", "step", "exp_avg", "exp_avg_sq"}
+    assert all(
+        learner.result()[name].data_ptr() == w.data_ptr() for name, w in learner.model.named_parameters()
+    )
+
+
+@pytest.fixture(params=["flow", "pi05"])
+def command(request, tmp_path):
+    """Both draw noise, and have samples that count unequally: chunks that end early, and texts."""
+    if request.param == "pi05":
+        return request.getfixturevalue("pi05")
+    data = write_zarr(tmp_path / "arm.zarr", random_episodes(cameras=("top",)))
+    return ("train", "flow", "--data", data, "--image-size", 32, "--device", "cpu", "--precision", "float32")
+
+
+def test_accumulating_and_recomputing_give_the_whole_batchs_gradient(command, tmp_path):
+    for out, options in {"whole": (), "parts": ("--accumulate", 3), "again": ("--recompute", True)}.items():
+        run(*command, "--steps", 1, "--batch-size", 20, "--out", tmp_path / out, *options)
+    assert_same_run(tmp_path / "whole", tmp_path / "again")
+    whole, parts = (
+        load_file(tmp_path / out / "training" / "state.safetensors") for out in ("whole", "parts")
+    )
+    for name in (name for name in whole if name.startswith("exp_avg.")):  # A tenth of the one gradient.
+        torch.testing.assert_close(parts[name], whole[name], atol=1e-7, rtol=1e-3, msg=name)
+
+
+def test_recomputing_keeps_fewer_activations(pi05, tmp_path):
+    kept = {}
+    for recompute in (False, True):
+        kept[recompute] = sizes = []
+        with torch.autograd.graph.saved_tensors_hooks(
+            lambda t, s=sizes: s.append(t.nbytes) or t, lambda t: t
+        ):
+            run(*pi05, "--steps", 1, "--out", tmp_path / str(recompute), "--recompute", recompute)
+    assert sum(kept[True]) < sum(kept[False]) / 2
