@@ -14,6 +14,7 @@ from actuo.models.continuation import Committed, show
 from actuo.nn.chunk_transformer import ChunkTransformer
 from actuo.nn.encoders import ObservationEncoder, VisionConfig
 from actuo.nn.mlp import ChunkMLP
+from actuo.nn.siglip_encoder import SiglipEncoder
 from actuo.nn.unet import ChunkUNet
 
 NetworkKind = Literal["mlp", "unet", "transformer"]
@@ -120,7 +121,7 @@ def step_weights(step_mask: Tensor) -> Tensor:
 class ChunkModel(Model):
     def __init__(self, config: ChunkConfig, shapes: Shapes) -> None:
         super().__init__(config, shapes)
-        self.encoder = ObservationEncoder(config.vision, shapes)
+        self.encoder = (SiglipEncoder if config.vision.siglip else ObservationEncoder)(config.vision, shapes)
         shown = (self.max_committed or 0) * (shapes.action + 1)
         self.network = _build_network(config.network, shapes, self.encoder.width + shown)
         self.labeller = None

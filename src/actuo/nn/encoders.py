@@ -11,8 +11,9 @@ from actuo.batch import CONTROL_MODES, MAX_EMBODIMENTS, Observation, Shapes
 from actuo.errors import ActuoError
 from actuo.nn import augment
 from actuo.nn.resnet import Norm, ResNet, Stem
+from actuo.nn.siglip import SiglipConfig
 
-_TEXT_WIDTH = 64
+TEXT_WIDTH = 64
 _TAG_WIDTH = 16
 
 
@@ -29,6 +30,7 @@ class VisionConfig:
     depths: tuple[int, ...] = ()  # In place of `blocks`, where stages differ.
     bottleneck: bool = False
     window: tuple[float, ...] = ()  # In place of `crop`: top, left, height and width, as shares of the frame.
+    siglip: SiglipConfig | None = None  # Pretrained towers, in place of the ResNets and the encoder of bytes.
 
     def __post_init__(self) -> None:
         depths = self.stage_depths
@@ -72,7 +74,7 @@ class CameraEncoder(nn.Module):
         )
         self.heatmaps = nn.Conv2d(config.widths[-1], config.keypoints, 1)
         self.output = nn.Linear(self.width, self.width)
-        self.film = nn.Linear(_TEXT_WIDTH, 2 * sum(config.widths)) if instruction else None
+        self.film = nn.Linear(TEXT_WIDTH, 2 * sum(config.widths)) if instruction else None
         if self.film is not None:  # At first the instruction leaves pretrained features as they are.
             nn.init.zeros_(self.film.weight)
             nn.init.zeros_(self.film.bias)
@@ -110,8 +112,8 @@ class TextEncoder(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.embedding = nn.Embedding(257, 16, padding_idx=0)
-        self.words = nn.Conv1d(16, _TEXT_WIDTH, 7, padding="same")
-        self.phrases = nn.Conv1d(_TEXT_WIDTH, _TEXT_WIDTH, 7, padding="same", dilation=3)
+        self.words = nn.Conv1d(16, TEXT_WIDTH, 7, padding="same")
+        self.phrases = nn.Conv1d(TEXT_WIDTH, TEXT_WIDTH, 7, padding="same", dilation=3)
 
     def forward(self, tokens: Tensor) -> Tensor:
         """[B, length] to [B, width]. Padding has no effect."""
@@ -124,11 +126,11 @@ class ObservationEncoder(nn.Module):
     def __init__(self, vision: VisionConfig, shapes: Shapes) -> None:
         super().__init__()
         self.cameras = nn.ModuleList(CameraEncoder(vision, shapes.instruction) for _ in range(shapes.cameras))
-        self.text = TextEncoder() if shapes.instruction else None
+        self.text: nn.Module | None = TextEncoder() if shapes.instruction else None
         tag_counts = (MAX_EMBODIMENTS, len(CONTROL_MODES)) if shapes.tagged else ()
         self.tags = nn.ModuleList(nn.Embedding(count, _TAG_WIDTH) for count in tag_counts)
         self.width = shapes.state + shapes.cameras * 2 * vision.keypoints
-        self.width += shapes.instruction * _TEXT_WIDTH + len(tag_counts) * _TAG_WIDTH
+        self.width += shapes.instruction * TEXT_WIDTH + len(tag_counts) * _TAG_WIDTH
 
     def forward(self, observation: Observation) -> Tensor:
         """[B, T, width]. Masked features and cameras are zero, whatever they held."""
