@@ -30,7 +30,8 @@ def fast(setup: Setup) -> Iterator[Figure]:
         robot, table = source.embodiment, source.training
         horizon = min(_HORIZON, int(np.median(table.ends - table.starts)))
         widths = geometry.state_width(robot), geometry.action_width(robot)
-        codec = Codec.fit(table, robot, Shapes(*widths, len(robot.cameras), 1, horizon, 0), "quantile")
+        shapes = Shapes(*widths, len(robot.cameras), history=1, horizon=horizon, image_size=64)
+        codec = Codec.fit(table, robot, shapes, "quantile")
         chunks = _chunks(codec, source.held_out or table)
         subject = f"{source.path.name} {horizon}x{widths[1]}"
         note = "" if source.held_out else "no episode to hold out"

@@ -1,6 +1,6 @@
 """Fills a module from other projects' safetensors files, strictly, holding one stored tensor at a time."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -59,8 +59,8 @@ class TensorFiles:
 
         The files may hold nothing else, but for names that begin with one of `unused`.
         """
+        self.check(module, keys, unused)
         state = module.state_dict()
-        self._check(state, keys, tuple(unused))
         created = {
             n: torch.empty(t.shape, dtype=t.dtype, device="cpu") for n, t in state.items() if t.is_meta
         }
@@ -71,7 +71,9 @@ class TensorFiles:
                     self._copy(theirs, opened.get_tensor(theirs), view)
         module.load_state_dict(created, strict=False, assign=True)
 
-    def _check(self, state: Mapping[str, Tensor], keys: KeyMap, unused: tuple[str, ...]) -> None:
+    def check(self, module: nn.Module, keys: KeyMap, unused: Iterable[str] = ()) -> None:
+        """Names and shapes only, so a module on the meta device can be checked before it takes any memory."""
+        state, unused = module.state_dict(), tuple(unused)
         assert state.keys() == keys.keys(), (
             f"The key map and the module differ in {state.keys() ^ keys.keys()}."
         )
