@@ -54,7 +54,5 @@ with torch.device("meta"), torch.no_grad():
         1
     ]
     expert(chunk, expert.layout(chunk, memory=memory), torch.empty(5, 1, 1, 3072))
-    fused(ChunkUNet(2, 132, (512, 1024), 128))(
-        torch.empty(1, 16, 2), torch.empty(1, 1), torch.empty(1, 2, 66)
-    )
+    fused(ChunkUNet(2, 132, (512, 512), 128))(torch.empty(1, 16, 2), torch.empty(1, 1), torch.empty(1, 2, 66))
 print(json.dumps(compiled))

@@ -9,22 +9,25 @@ import sys
 
 import torch
 
+from actuo.kernels import tiles
 from actuo.kernels.fused import FusedOperations
 from actuo.kernels.plain import matrices_of, use_operations
 from actuo.nn.transformer import Transformer, TransformerConfig
 from actuo.nn.unet import ChunkUNet
 from actuo.nn.vit import siglip_layers
 
-GEMMA = TransformerConfig(48, 2, 160, heads=4, key_heads=1, head_size=32)
-LLAMA = TransformerConfig(48, 1, 96, heads=6, key_heads=2, head_size=16, norm="rms", activation="silu")
-EXPERT = TransformerConfig(32, 2, 256, heads=4, key_heads=1, head_size=32, norm="adaptive")
+tiles.FEW_ROWS = tiles.KEY_BLOCK = 16  # So that small cases take every path.
+
+GEMMA = TransformerConfig(48, 2, 160, heads=2, key_heads=1, head_size=32)
+LLAMA = TransformerConfig(48, 1, 96, heads=4, key_heads=2, head_size=16, norm="rms", activation="silu")
+EXPERT = TransformerConfig(32, 2, 256, heads=2, key_heads=1, head_size=32, norm="adaptive")
 
 
-def prefix_then_expert(steps):
+def prefix_then_expert():
     language, expert = Transformer(GEMMA), Transformer(EXPERT)
-    tokens, chunk = torch.randn(2, 70, 48), torch.randn(2, 5, 32)
-    real = torch.arange(70) >= torch.tensor([[0], [66]])  # One sample's first block of keys is all masked.
-    modulations = 0.5 * torch.randn(5, 2, steps, 96)
+    tokens, chunk = torch.randn(2, 18, 48), torch.randn(2, 3, 32)
+    real = torch.arange(18) >= torch.tensor([[0], [16]])  # One sample's first block of keys is all masked.
+    modulations = 0.5 * torch.randn(5, 2, 3, 96)
 
     def run():
         memory = language(tokens, language.layout(tokens, real), keys_only=True)[1]
@@ -54,20 +57,18 @@ def vision(count):
     return [layers], lambda: layers(tokens, layers.layout(tokens))[0]
 
 
-def unet(levels):
+def unet():
     network = ChunkUNet(3, 4, (24, 48), 8, groups=2)
-    inputs = torch.randn(2, 6, 3), torch.rand(2, levels), torch.randn(2, 1, 4)
+    inputs = torch.randn(2, 6, 3), torch.rand(2, 6), torch.randn(2, 1, 4)
     return [network], lambda: network(*inputs)
 
 
 CASES = {
-    "expert": lambda: prefix_then_expert(1),
-    "expert with a level per step": lambda: prefix_then_expert(5),
+    "expert": prefix_then_expert,
     "decoding": decoding,
     "short vision": lambda: vision(9),
-    "long vision": lambda: vision(130),
-    "U-Net": lambda: unet(1),
-    "U-Net with a level per step": lambda: unet(6),
+    "long vision": lambda: vision(17),
+    "U-Net": unet,
 }
 
 

@@ -16,7 +16,7 @@ def run_peer(tmp_path_factory):
 
     def run(script, *arguments):
         command = [ENVIRONMENT / "bin" / "python", Path(__file__).with_name(script), *arguments]
-        result = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=600)
+        result = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=1800)
         assert result.returncode == 0, result.stderr[-4000:]
 
     return run

@@ -34,6 +34,7 @@ CASES = {
     "pi05": "actuo.bench.engine:pi05",
     "diffusion": "actuo.bench.engine:diffusion",
     "decoding": "actuo.bench.engine:decoding",
+    "running": "actuo.bench.running:running",
     "startup": "actuo.bench.startup:startup",
 }
 

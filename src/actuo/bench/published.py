@@ -50,7 +50,7 @@ _SMOLVLM2 = BackboneConfig(
 
 
 def chunk(family: str, precision: Precision = "auto", breadth: bool = False) -> dict[str, Any]:
-    """Milliseconds per `infer`, and seconds until ready. `breadth` adds, on a GPU, the other kinds of call."""
+    """Milliseconds per `infer`, and seconds until ready. On a GPU, `breadth` adds other kinds of call."""
     manifest = _pi05(PALIGEMMA) if family == "pi05" else _diffusion()
     model = _random_model(manifest)
     began = time.perf_counter()

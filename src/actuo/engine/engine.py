@@ -162,5 +162,5 @@ class Engine:
 
 
 def _deviation(fast: Tensor, plain: Tensor) -> Tensor:
-    """Model space has a spread near 1, so a chunk that happens to be near zero is not held to its own size."""
+    """Model space has a spread near 1, so an output that happens to be small is not held to its own size."""
     return (fast - plain).norm() / plain.norm().clamp(min=0.5 * plain.numel() ** 0.5)

@@ -107,7 +107,7 @@ class FusedOperations(Operations):
     @_without_gradients
     def feed_forward(self, inputs: Tensor, up: nn.Linear, down: nn.Linear, activation: Activation) -> Tensor:
         gated, flat = up.out_features != down.in_features, inputs.flatten(0, 1)
-        if up in self._quantised and down in self._quantised and len(flat) > 128:
+        if up in self._quantised and down in self._quantised and len(flat) > tiles.FEW_ROWS:
             hidden = self._fp8_linear(self._finish(flat, None, gated=False, quantise=True), up)
             branch = self._fp8_linear(self._finish(hidden, activation, gated, quantise=True), down)
             return branch.view(inputs.shape)

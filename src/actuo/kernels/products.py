@@ -42,7 +42,7 @@ def product(
         column = _first_of_pair(column // 2, HALF) + column % 2 * HALF
     column = tl.minimum(column, N - 1)
     weight += column * (TAPS * K)
-    if PREFETCH and K % BK == 0:
+    if PREFETCH and K % BK == 0:  # noqa: SIM102  The first test is made when compiling.
         if tl.program_id(0) == 0:
             if PREFETCH == 1:
                 for start in tl.static_range(0, BLOCKS * BK, 256):

@@ -1,9 +1,12 @@
-"""How work is cut among a GPU's programs. The sizes were tuned on an H100; any choice gives the same result."""
+"""How work is cut among a GPU's programs. Any choice gives the same result, up to rounding."""
 
 from dataclasses import dataclass
 from typing import Literal
 
 from triton import cdiv, next_power_of_2
+
+FEW_ROWS = 128  # With more, arithmetic sets a product's time, and the GPU's own library is faster.
+KEY_BLOCK = 64
 
 Job = Literal["heads", "branch", "expand", "convolution", "resample"]
 
@@ -21,7 +24,7 @@ class Tiles:
 
 
 def product_tiles(job: Job, rows: int, columns: int, depth: int, taps: int) -> Tiles | None:
-    if rows > 128 and job not in ("convolution", "resample"):
+    if rows > FEW_ROWS and job not in ("convolution", "resample"):
         return None
     block = min(128, max(16, next_power_of_2(depth)))
     tall = min(64, max(16, next_power_of_2(rows)))
@@ -35,7 +38,7 @@ def product_tiles(job: Job, rows: int, columns: int, depth: int, taps: int) -> T
 
 def attention_tiles(rows: int, groups: int, keys: int, size: int) -> Tiles:
     tall = min(64, max(16, next_power_of_2(rows)))
-    return Tiles(tall, 64, parts=max(1, min(16, 132 // (groups * cdiv(rows, tall)))), stages=2)
+    return Tiles(tall, KEY_BLOCK, parts=max(1, min(16, 132 // (groups * cdiv(rows, tall)))), stages=2)
 
 
 def row_tiles(job: str, rows: int, width: int) -> Tiles:
