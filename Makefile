@@ -2,12 +2,27 @@ PYTHON ?= python3
 PEER_PYTHON ?= python3.12
 BIN := .venv/bin
 
+# The dark store draws with OpenGL, which a server often lacks. Mesa's EGL needs no display and no GPU. It is
+# installed only where that takes no password; otherwise the second check's message gives the command.
+MESA := libegl1 libegl-mesa0 libgl1 libgl1-mesa-dri
+CHECK_GL := $(BIN)/python -m actuo.envs.darkstore.cameras
+ENSURE_GL = $(CHECK_GL) 2>/dev/null || { \
+    root=$$([ "$$(id -u)" = 0 ] || echo sudo -n); \
+    if [ -z "$$MUJOCO_GL" ] && $$root apt-get --version >/dev/null 2>&1; then \
+        echo "Installing Mesa's EGL: $(MESA)"; \
+        $$root apt-get update -qq; \
+        $$root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $(MESA) >/dev/null; \
+    fi; \
+    $(CHECK_GL); }
+
 .PHONY: demo peers test
 
 demo: .venv/has-all
+	@$(ENSURE_GL)
 	$(BIN)/actuo demo
 
 test: .venv/has-dev
+	@$(ENSURE_GL)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

@@ -1,24 +1,35 @@
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
+
+from actuo.errors import ActuoError
 
 
 @dataclass(frozen=True)
 class Demo:
-    """Record demonstrations of a small task, train three policies on them, and write a report."""
+    """Record a simulated arm picking groceries, train a policy that picks them by name, and report on it."""
 
     out: Path = Path("runs/demo")
-    """Receives the dataset, a run per family and the report."""
-    episodes: int = 200
-    """Of evaluation, for each policy."""
+    """Becomes the policy, and holds the dataset and the report. Repeating the command goes on from there."""
+    env: Literal["darkstore", "detour"] = "darkstore"
+    """detour compares regression, diffusion and flow on a task with two right answers, in a run each."""
+    demonstrations: int | None = None
+    """How many to record, in place of the default."""
     steps: int | None = None
-    """Of training, for each policy, in place of the default."""
+    """Of training, in place of the default."""
+    episodes: int | None = None
+    """Of evaluation: by default 100, and for detour 200."""
     seed: int = 0
     """Of the demonstrations, the training and the evaluation."""
 
     def run(self) -> None:
         from actuo.cli.tables import print_task_results
-        from actuo.demo import REPORT, run_demo
+        from actuo.demo import REPORT, run_detour_demo, run_store_demo
 
-        results = run_demo(self.out, self.episodes, self.seed, self.steps)
-        print_task_results({family: result.summary for family, result in results.items()})
-        print(f"Report: {self.out / REPORT}")
+        for name in ("demonstrations", "steps", "episodes"):  # Now, and not after minutes of work.
+            if (count := getattr(self, name)) is not None and count < 1:
+                raise ActuoError(f"--{name} must be at least 1, not {count}.")
+        out, demo = self.out.expanduser(), run_store_demo if self.env == "darkstore" else run_detour_demo
+        results = demo(out, self.episodes, self.seed, self.steps, self.demonstrations)
+        print_task_results({name: result.summary for name, result in results.items()})
+        print(f"Report: {out / REPORT}")

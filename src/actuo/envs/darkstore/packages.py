@@ -10,7 +10,7 @@ from actuo.envs.darkstore.scene import TOTE_HALF_SIZE, TOTE_HEIGHT
 _BOX, _CYLINDER = mujoco.mjtGeom.mjGEOM_BOX, mujoco.mjtGeom.mjGEOM_CYLINDER
 _ALONG_X = (0.5**0.5, 0, 0.5**0.5, 0)  # Lays a cylinder down.
 _FOR_SHOW = {"contype": 0, "conaffinity": 0, "mass": 0}
-_LABELLED_SHARE = {"box": 0.86, "carton": 0.78, "can": 0.88, "bottle": 0.72}  # Of the length.
+_LABELLED_SHARE = {"box": 0.86, "carton": 0.7, "can": 0.88, "bottle": 0.72}  # Of the length.
 _WRAP = 1.05  # Radians either way that a label covers of a round product.
 _ROLLING = 0.002  # Metres. Stands for the rims and dents that stop a real can.
 _METAL, _CAP, _TOTE = (0.8, 0.8, 0.82, 1), (0.95, 0.95, 0.95, 1), (55, 60, 70)

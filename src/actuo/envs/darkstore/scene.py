@@ -129,7 +129,7 @@ def _choose_products(
 def _scatter(random: np.random.Generator, count: int, spacing: float) -> np.ndarray:
     while True:  # The first few can leave no room for the last.
         places = np.empty((0, 2))
-        for place in random.uniform(*_SHELF, (40, 2)):
+        for place in random.uniform(_SHELF[0], _SHELF[1], (40, 2)):
             if (np.linalg.norm(places - place, axis=1) >= spacing).all():
                 places = np.vstack([places, place])
             if len(places) == count:
