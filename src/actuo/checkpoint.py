@@ -10,14 +10,16 @@ import torch
 
 from actuo.batch import Shapes
 from actuo.codec import Codec
-from actuo.codec.language import Language, Wording
+from actuo.codec.language import Language, Prompter, SiglipPrompts, Wording
 from actuo.errors import ActuoError
 from actuo.files import write_text
 from actuo.hub import locate
 from actuo.models import FAMILIES, Model
+from actuo.models.chunk import ChunkConfig
 from actuo.models.vla import VlaConfig
+from actuo.nn.siglip import SiglipConfig
 from actuo.schema import from_plain, to_plain
-from actuo.tokens import Vocabulary
+from actuo.tokens import SiglipTokeniser, Vocabulary
 from actuo.tokens.vocabulary import FOLDER as VOCABULARY
 from actuo.weights import read_tensors, write_tensors
 
@@ -25,6 +27,7 @@ FORMAT_VERSION = 1
 MANIFEST = "policy.json"
 WEIGHTS = "model.safetensors"
 FILES = [MANIFEST, WEIGHTS, f"{VOCABULARY}/*"]
+_STORED_APART = ("vocabulary", "tokeniser")
 _MAX_MANIFEST_BYTES = 64 << 20
 
 
@@ -36,9 +39,10 @@ class Manifest:
     codecs: tuple[Codec, ...]  # One per embodiment.
     trained_on: tuple[str, ...] = ()  # Episode fingerprints, by which evaluation finds the held-out ones,
     excluded: tuple[str, ...] = ()  # and those of episodes that the user left out as unfit.
-    # Of a model that reads and writes tokens. The vocabulary has files of its own.
-    wording: Wording | None = None
+    wording: Wording | None = None  # Of a model that reads and writes tokens.
+    # These two have files of their own. The second is for a compact model with SigLIP's text tower.
     vocabulary: Vocabulary | None = field(default=None, compare=False)
+    tokeniser: SiglipTokeniser | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         if len({codec.shapes for codec in self.codecs}) != 1:
@@ -55,6 +59,14 @@ class Manifest:
         if self.wording is None or self.vocabulary is None:
             return None
         return Language(self.wording, self.vocabulary, self.shapes.tagged)
+
+    @property
+    def prompter(self) -> Prompter | None:
+        return self.language if self.tokeniser is None else SiglipPrompts(self.tokeniser)
+
+    @property
+    def siglip(self) -> SiglipConfig | None:
+        return self.model.vision.siglip if isinstance(self.model, ChunkConfig) else None
 
     @property
     def text_image_size(self) -> int:
@@ -83,9 +95,10 @@ def save_manifest(folder: Path, manifest: Manifest) -> None:
     """All of a policy but its weights."""
     if manifest.vocabulary is not None:
         manifest.vocabulary.save(folder)
-    entries = {"format_version": FORMAT_VERSION, **to_plain(manifest)}
-    del entries["vocabulary"]
-    write_text(folder / MANIFEST, json.dumps(entries, indent=1))
+    if manifest.tokeniser is not None:
+        manifest.tokeniser.save(folder / VOCABULARY)
+    entries = {name: value for name, value in to_plain(manifest).items() if name not in _STORED_APART}
+    write_text(folder / MANIFEST, json.dumps({"format_version": FORMAT_VERSION, **entries}, indent=1))
 
 
 def load_checkpoint(
@@ -96,6 +109,8 @@ def load_checkpoint(
     manifest = _read_manifest(folder / MANIFEST)
     if isinstance(manifest.model, VlaConfig):
         manifest = _with_vocabulary(manifest, folder)
+    elif manifest.siglip and manifest.shapes.instruction:
+        manifest = replace(manifest, tokeniser=SiglipTokeniser(folder / VOCABULARY, manifest.siglip.length))
     manifest = with_sampling(manifest, sampling or {})
     with torch.device("meta"):  # No tensor has a value until the file gives it one.
         model = manifest.build_model()
@@ -138,7 +153,7 @@ def _read_manifest(path: Path) -> Manifest:
             f"{path} has format version {version}; this Actuo reads {FORMAT_VERSION}. Upgrade it."
         )
     try:
-        manifest = from_plain(Manifest, entries | {"vocabulary": None}, "policy")
+        manifest = from_plain(Manifest, entries | dict.fromkeys(_STORED_APART), "policy")
         if manifest.family not in FAMILIES:
             raise ActuoError(f"the family {manifest.family!r} is not one of {', '.join(FAMILIES)}.")
         return replace(manifest, model=from_plain(FAMILIES[manifest.family].Config, manifest.model, "model"))

@@ -1,4 +1,4 @@
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -21,8 +21,9 @@ class Train:
     """A policy to fine-tune: ours, LeRobot's or openpi's."""
     tokenizer: str | None = None
     """The folder or id of PaliGemma's tokenizer.json, for another project's π0.5 as --from."""
-    preset: Literal["compact", "smol", "paper"] = "compact"
-    """Sets every option left at None. compact: learns on a laptop. smol: SmolVLM2. paper: as published."""
+    preset: Literal["compact", "large", "smol", "paper"] | None = None
+    """Sets every option left at None. `compact` learns on a laptop. `large` is the default for regression,
+    diffusion and flow with cameras on an NVIDIA GPU. `smol` builds on SmolVLM2. `paper` is as published."""
     steps: int | None = None
     """Optimiser steps."""
     save_every: int | None = None
@@ -36,7 +37,7 @@ class Train:
     network: Literal["mlp", "unet", "transformer"] | None = None
     """The network over the action chunk."""
     vision_weights: str | None = None
-    """Pretrained ResNet-18 weights for the cameras, such as timm/resnet18.a1_in1k."""
+    """Pretrained encoders, such as timm/resnet18.a1_in1k, or google/siglip-base-patch16-224 for text too."""
     history: int | None = None
     """Frames observed."""
     horizon: int | None = None
@@ -91,7 +92,7 @@ class Train:
     """Compile the blocks. By default on for long runs of large models on CUDA."""
 
     def run(self) -> None:
-        from actuo.recipes import Choices, make_stages
+        from actuo.recipes import Choices, default_preset, make_stages
         from actuo.training.initial import Parent
         from actuo.training.machine import Machine
         from actuo.training.sources import open_sources, open_texts
@@ -100,8 +101,10 @@ class Train:
         machine = Machine(**{field.name: getattr(self, field.name) for field in fields(Machine)})
         choices = Choices(**{field.name: getattr(self, field.name) for field in fields(Choices)})
         parent = Parent.load(self.parent, self.tokenizer) if self.parent else None
-        known = [codec.embodiment for codec in parent.manifest.codecs] if parent else []
+        manifest = parent.manifest if parent else None
+        known = [codec.embodiment for codec in manifest.codecs] if manifest else []
         sources = open_sources(self.data, self.embodiment, self.weights, self.held_out, self.exclude, known)
         texts = open_texts(self.data, self.weights)
-        stages = make_stages(self.recipe, sources, choices, parent.manifest if parent else None, texts)
+        preset = self.preset or default_preset(self.recipe, sources, manifest, self.out, self.device)
+        stages = make_stages(self.recipe, sources, replace(choices, preset=preset), manifest, texts)
         train_stages(stages, self.out, machine, parent)

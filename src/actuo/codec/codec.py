@@ -10,7 +10,7 @@ import torch
 
 from actuo.batch import CONTROL_MODES, MAX_EMBODIMENTS, Observation, Shapes
 from actuo.codec import geometry
-from actuo.codec.language import Language, Level
+from actuo.codec.language import Level, Prompter
 from actuo.codec.reading import Readings, read_observation
 from actuo.codec.statistics import Scaling, Statistics
 from actuo.codec.text import tokenise
@@ -123,16 +123,16 @@ class Codec:
         return readings
 
     def encode(
-        self, readings: Readings, language: Language | None = None, level: Level = "Action"
+        self, readings: Readings, prompter: Prompter | None = None, level: Level = "Action"
     ) -> Observation:
-        """Prompts become the tokens of `language`, if the model has one, and else bytes."""
+        """Without a `prompter`, prompts become bytes."""
         centre, scale = self._state_scaling
         features = geometry.state_features(self.embodiment, readings.state)
         state = (features - centre) / scale
         if self.motion is not None:
             state[:, :-1] = (features[:, :-1] - features[:, -1:]) / self._motion_scale
         count, shapes = len(state), self.shapes
-        reads_bytes = shapes.instruction and language is None
+        reads_bytes = shapes.instruction and prompter is None
         arrays = {
             "state": _pad(state.astype(np.float32), shapes.state),
             "state_mask": _pad(np.ones((count, len(centre)), dtype=bool), shapes.state),
@@ -143,7 +143,7 @@ class Codec:
             "action_mask": _pad(np.ones((count, len(self.actions.mean)), dtype=bool), shapes.action),
         }
         observation = Observation(**{name: torch.from_numpy(array) for name, array in arrays.items()})
-        return observation if language is None else language.prompted(observation, readings.prompts, level)
+        return observation if prompter is None else prompter.prompted(observation, readings.prompts, level)
 
     def encode_actions(self, actions: np.ndarray, state: np.ndarray) -> torch.Tensor:
         """Chunks [B, H, action size] that begin at `state` [B, state size], to model space [B, H, A]."""

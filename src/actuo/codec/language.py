@@ -10,7 +10,7 @@ from torch import Tensor
 
 from actuo.batch import CONTROL_MODES, MAX_EMBODIMENTS, Observation
 from actuo.errors import ActuoError
-from actuo.tokens import BINS, Grammar, Vocabulary, from_bins, state_text, to_bins
+from actuo.tokens import BINS, Grammar, SiglipTokeniser, Vocabulary, from_bins, state_text, to_bins
 from actuo.tokens.styles import fold
 
 Level = Literal["Action", "Subtask"]
@@ -137,6 +137,21 @@ class Language:
                 f"most {self.wording.max_prompt}. Shorten it."
             )
         return tokens
+
+
+@dataclass(frozen=True)
+class SiglipPrompts:
+    """For a compact model that reads its instruction with SigLIP's text tower."""
+
+    tokeniser: SiglipTokeniser
+
+    def prompted(
+        self, observation: Observation, texts: Sequence[str], level: Level = "Action"
+    ) -> Observation:
+        return replace(observation, prompt=pack(self.tokeniser(texts)))
+
+
+Prompter = Language | SiglipPrompts
 
 
 def pack(rows: Iterable[Sequence[int] | np.ndarray]) -> Tensor:

@@ -27,8 +27,9 @@ Reply = dict[str, Any] | ActuoError
 
 class LocalPolicy(Policy):
     def __init__(self, manifest: Manifest, engine: Engine, embodiment: str | None = None) -> None:
-        self._engine, self._language = engine, manifest.language
-        self._speaker = self._language and Speaker(manifest, self._language, engine)
+        self._engine, self._prompter, language = engine, manifest.prompter, manifest.language
+        self._speaker = language and Speaker(manifest, language, engine)
+        self._longest_prompt = language.wording.max_prompt if language else MAX_PROMPT_BYTES
         self._takes_subtask = manifest.family == "pi05"
         self._robots = Robots([manifest.actor(codec) for codec in manifest.codecs], embodiment)
         self.metadata = self._describe(manifest)
@@ -50,7 +51,7 @@ class LocalPolicy(Policy):
         draws = self._draw_noise(seed, noise)
         subtask = _given_subtask(observation) if self._takes_subtask else ""
         codec, readings = self._robots.read({**observation, "prompt": subtask} if subtask else observation)
-        encoded, state = codec.encode(readings, self._language), readings.state[:, -1]
+        encoded, state = codec.encode(readings, self._prompter), readings.state[:, -1]
         running = read_running(observation, codec, self.metadata["max_committed"])
         if running is not None:
             previous, weights = running.encode(codec, state)
@@ -76,14 +77,13 @@ class LocalPolicy(Policy):
         ]
 
     def warm_up(self, max_batch: int = 1) -> None:
-        longest = self._language.wording.max_prompt if self._language else MAX_PROMPT_BYTES
         for embodiment in self.embodiments.values():
             blank = blank_observation(embodiment, self.metadata["history"], self.metadata["image_size"])
             request = self.prepare(blank, seed=0)
             assert isinstance(request, Request)
             if not self._engine.model.decodes_actions:
                 noise = torch.from_numpy(request.noise[None])
-                self._engine.warm_up(request.observation, noise, max_batch, longest)
+                self._engine.warm_up(request.observation, noise, max_batch, self._longest_prompt)
             if self._speaker:
                 self._speaker.warm_up(request, max_batch)
             self.infer_prepared([request])

@@ -53,7 +53,9 @@ class Choices:
     def check(self, family: str) -> None:
         for name, families in _FAMILIES_WITH.items():
             if family not in families and getattr(self, name) not in (None, ()):
-                raise ActuoError(f"--{name.replace('_', '-')} is for {' and '.join(families)}, not {family}.")
+                raise ActuoError(
+                    f"--{name.replace('_', '-')} is not for {family}: only for {', '.join(families)}."
+                )
 
     def applied_to(self, settings: T) -> T:
         """A dataclass, with each field that was chosen replaced."""

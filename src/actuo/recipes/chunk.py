@@ -8,10 +8,15 @@ from actuo.checkpoint import Manifest
 from actuo.codec import geometry
 from actuo.codec.statistics import STANDARD_BOUND
 from actuo.errors import ActuoError
+from actuo.hub import locate
 from actuo.models.chunk import ChunkConfig, GenerativeConfig, NetworkConfig, NetworkKind
 from actuo.models.diffusion import DiffusionConfig
 from actuo.nn.encoders import VisionConfig
+from actuo.nn.pretrained_config import CONFIG
+from actuo.nn.siglip import read_siglip_config
+from actuo.nn.siglip_encoder import TOWERS
 from actuo.recipes.choices import Choices
+from actuo.tokens.bpe import read_settings
 from actuo.training.plan import Plan, Schedule
 from actuo.training.sources import Source
 
@@ -20,30 +25,49 @@ _COMPACT_NETWORKS = {
     "unet": NetworkConfig("unet", width=32, depth=3),
     "transformer": NetworkConfig("transformer", width=96, depth=3),
 }
+_LARGE_NETWORKS = {
+    "mlp": NetworkConfig("mlp", width=768, depth=6),
+    "unet": NetworkConfig("unet", width=128, depth=3),
+    "transformer": NetworkConfig("transformer", width=256, depth=6),
+}
 _RESNET_18: dict[str, Any] = {"widths": (64, 128, 256, 512), "blocks": 2, "stem": "classic"}
 
 
 def make_plan(family: str, sources: Sequence[Source], choices: Choices, parent: Manifest | None) -> Plan:
     if choices.preset == "smol":
         raise ActuoError(f"--preset smol is for rt2 and pi05, not {family}.")
-    preset = _paper if choices.preset == "paper" else _compact
+    preset = {"paper": _paper, "large": _large}.get(choices.preset or "", _compact)
     plan = preset(family, sources, choices.network)
     if parent is not None:
         plan = _fine_tuning(plan, parent, choices)
     if choices.vision_weights:
         if not _has_cameras(sources):
             raise ActuoError("--vision-weights needs an embodiment with a camera.")
-        # Pretrained weights only work with the statistics that they were trained under.
-        vision = replace(plan.model.vision, **_RESNET_18, norm="frozen")
-        schedule = replace(plan.schedule, learning_rate=min(plan.schedule.learning_rate, 3e-4))
-        plan = replace(plan, model=replace(plan.model, vision=vision), schedule=schedule)
+        plan = _with_pretrained_encoders(plan, choices.vision_weights)
     plan = choices.applied_to(replace(plan, schedule=choices.applied_to(plan.schedule)))
-    if _has_cameras(sources) and plan.image_size < plan.model.vision.smallest_image:
+    if siglip := plan.model.vision.siglip:
+        if plan.image_size % siglip.vision.patch or plan.image_size < 4 * siglip.vision.patch:
+            raise ActuoError(f"--image-size must be 4 or more of SigLIP's patches of {siglip.vision.patch}.")
+        if not (plan.lora or plan.freeze):  # Tuned in full on a few demonstrations, they would forget.
+            plan = replace(plan, freeze=TOWERS[: 1 + plan.instruction])
+    elif _has_cameras(sources) and plan.image_size < plan.model.vision.smallest_image:
         raise ActuoError(
             f"--image-size must be at least {plan.model.vision.smallest_image} for this encoder."
         )
     plan = replace(plan, model=_suited_to(plan, _action_width(sources)))
     return replace(plan, execute=min(plan.execute, plan.horizon)) if choices.execute is None else plan
+
+
+def _with_pretrained_encoders(plan: Plan, source: str) -> Plan:
+    schedule = replace(plan.schedule, learning_rate=min(plan.schedule.learning_rate, 3e-4))
+    folder = locate(source, "model", [CONFIG])
+    if (folder / CONFIG).is_file() and "model_type" in read_settings(folder / CONFIG):  # timm's have none.
+        siglip = read_siglip_config(source)
+        vision = replace(plan.model.vision, siglip=siglip)
+        plan = replace(plan, image_size=siglip.vision.grid * siglip.vision.patch)
+    else:  # A ResNet's weights only work with the statistics that they were trained under.
+        vision = replace(plan.model.vision, **_RESNET_18, norm="frozen")
+    return replace(plan, model=replace(plan.model, vision=vision), schedule=schedule)
 
 
 def _suited_to(plan: Plan, action_width: int) -> ChunkConfig:
@@ -72,6 +96,19 @@ def _compact(family: str, sources: Sequence[Source], kind: NetworkKind | None) -
     schedule = Schedule(int(steps), batch_size, 1e-3 if cameras else 3e-3, weight_decay=0.1, warmup=300)
     history = max(source.embodiment.history for source in sources)
     return Plan(family, model, history, 16, 4, 96, "standard", _has_instructions(sources), schedule)
+
+
+def _large(family: str, sources: Sequence[Source], kind: NetworkKind | None) -> Plan:
+    """The compact recipe with wider networks, which learns in minutes on a GPU."""
+    plan = _compact(family, sources, kind)
+    vision = VisionConfig((64, 128, 256), blocks=2, stem="classic", crop=84 / 96, shift=6 / 96)
+    model = replace(plan.model, network=_LARGE_NETWORKS[kind or "mlp"], vision=vision)
+    if isinstance(model, GenerativeConfig):
+        model = replace(model, draws=8)
+    frames, batch_size = sum(len(source.training) for source in sources), 128
+    steps = min(max(round(60 * frames / batch_size, -2), 3000), 100_000)
+    schedule = replace(plan.schedule, steps=int(steps), batch_size=batch_size, learning_rate=6e-4)
+    return replace(plan, model=model, schedule=schedule)
 
 
 def _paper(family: str, sources: Sequence[Source], kind: NetworkKind | None) -> Plan:
@@ -111,7 +148,8 @@ def _fine_tuning(plan: Plan, parent: Manifest, choices: Choices) -> Plan:
         execute=parent.execute,
         image_size=shapes.image_size,
         scaling=parent.codecs[0].scaling,
-        instruction=shapes.instruction or plan.instruction,
+        # A text tower that the parent lacks could only start at random.
+        instruction=shapes.instruction or (plan.instruction and not parent.siglip),
         schedule=replace(schedule, learning_rate=learning_rate),
     )
 

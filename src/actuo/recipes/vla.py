@@ -50,7 +50,7 @@ def stages(
         return [Stage(plan, sources, texts)]
     model = replace(
         plan.model,
-        expert=plan.model.expert or _expert(plan.model.backbone.language),
+        expert=plan.model.expert or expert_for(plan.model.backbone.language),
         insulated=method == "insulated",
         flow_weight=_SECOND_STAGE_FLOW_WEIGHT if method in ("stages", "joint") else 1.0,
     )
@@ -134,7 +134,7 @@ def _fine_tuning(parent: Manifest, sources: Sequence[Source], choices: Choices) 
 
 
 def _usual_method(plan: Plan, parent: Manifest | None) -> Method:
-    """A parent goes on as it was trained. Insulation guards what a backbone knows, so is for a pretrained one."""
+    """A parent goes on as it was trained. Insulation is for a backbone that has knowledge to guard."""
     if plan.family == "rt2":
         return "joint"
     if parent is None:
@@ -191,7 +191,7 @@ def _check_image_sizes(plan: Plan) -> None:
         raise ActuoError(f"{option} must be a multiple of {cell}, the pixels a side that make one token.")
 
 
-def _expert(language: TransformerConfig) -> TransformerConfig:
+def expert_for(language: TransformerConfig) -> TransformerConfig:
     """Half as wide, as Gemma 300M is beside Gemma 2B."""
     width = language.width // 4 * 2
     return replace(language, width=width, mlp=min(4 * width, language.mlp), norm="adaptive")

@@ -1,4 +1,4 @@
-"""The weights that a run starts from: random, a pretrained ResNet's, or another policy's."""
+"""The weights that a run starts from: random, pretrained, or another policy's."""
 
 import hashlib
 import logging
@@ -15,6 +15,7 @@ from actuo.models import Model
 from actuo.models.vla import Vla
 from actuo.nn.pretrained import Pretrained
 from actuo.nn.resnet import ResNet
+from actuo.nn.siglip import load_siglip
 from actuo.training.plan import Plan
 from actuo.weights import read_tensors
 
@@ -46,6 +47,10 @@ def initial_model(plan: Plan, manifest: Manifest, parent: Parent | None) -> Mode
     if plan.teaching and plan.teaching.backbone:
         backbone = Pretrained(plan.teaching.backbone).backbone()
         return _around(manifest, backbone.state_dict(prefix="backbone."))
+    if plan.vision_weights and manifest.siglip:
+        siglip = load_siglip(plan.vision_weights)
+        towers = siglip.vision.state_dict(prefix="encoder.vision_tower.")
+        return _around(manifest, towers | siglip.text.state_dict(prefix="encoder.text.text_tower."))
     model = manifest.build_model()
     model.untrained = frozenset(model.state_dict())
     if plan.vision_weights:

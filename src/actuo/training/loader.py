@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 
 from actuo.batch import Batch, Tensors, pad_length
-from actuo.data.parallel import map_ahead
+from actuo.data.parallel import cores, map_ahead
 from actuo.training.samples import Samples, SubtaskSamples, TextSamples
 
-_BATCHES_AHEAD = 2
+_BATCHES_AHEAD = 2  # For each thread.
+_GPU_FEEDERS = 3  # Threads. More would only queue for the interpreter's lock.
 _TEXT_BUCKET = 16  # On CUDA, texts are padded to a multiple of this, so that few shapes need a graph.
 
 
@@ -60,8 +61,15 @@ class Loader:
         """The batch of each step. They are made ahead unless that only takes the cores from the model."""
         if device.type == "cpu" and not self.streams:
             return (self.batch(step) for step in steps)
-        make = (lambda step: _bucketed(self.batch(step))) if device.type == "cuda" else self.batch
-        return map_ahead(make, steps, threads=1, ahead=_BATCHES_AHEAD)
+        if device.type != "cuda":
+            return map_ahead(self.batch, steps, threads=1, ahead=_BATCHES_AHEAD)
+
+        def pinned(step: int) -> Batch:  # So that the training loop only has to start the copy.
+            with torch.cuda.device(device):
+                return _bucketed(self.batch(step)).map(lambda tensor: tensor.contiguous().pin_memory())
+
+        threads = min(_GPU_FEEDERS, cores())
+        return map_ahead(pinned, steps, threads, ahead=_BATCHES_AHEAD * threads)
 
     def rows(self, step: int) -> list[np.ndarray]:
         """This rank's rows of each dataset."""

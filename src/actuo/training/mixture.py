@@ -74,7 +74,7 @@ def _loader(
     draw: _Draw,
 ) -> Loader:
     language, teaching = manifest.language, plan.teaching
-    samples = [Samples(share.table, share.actor, advance, language) for share in shares]
+    samples = [Samples(share.table, share.actor, advance, manifest.prompter) for share in shares]
     weights = [share.weight for share in shares]
     if language is None or teaching is None:
         return Loader(samples, weights, *draw.at(1, 0))

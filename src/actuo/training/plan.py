@@ -13,6 +13,7 @@ from actuo.codec.text import tokenise
 from actuo.data.table import Table, fingerprint
 from actuo.embodiment import Embodiment
 from actuo.errors import ActuoError
+from actuo.tokens import SiglipTokeniser
 from actuo.training.sources import Source, TextSource
 from actuo.training.teaching import Teaching, with_language
 
@@ -116,9 +117,15 @@ def fit_manifest(
     )
     if plan.teaching is not None:
         return with_language(manifest, plan.teaching, sources, texts, parent)
-    for source in sources if plan.instruction else ():
-        for prompt in source.training.prompts:  # One that is too long is refused now, not hours in.
-            tokenise([prompt])
+    if plan.instruction:
+        if manifest.siglip and plan.vision_weights:
+            manifest = replace(
+                manifest, tokeniser=SiglipTokeniser(plan.vision_weights, manifest.siglip.length)
+            )
+        elif parent is not None:
+            manifest = replace(manifest, tokeniser=parent.tokeniser)
+        for prompt in (prompt for source in sources for prompt in source.training.prompts):
+            (manifest.tokeniser or tokenise)([prompt])  # One that is too long is refused now, not hours in.
     return manifest
 
 

@@ -9,7 +9,7 @@ import torch
 
 from actuo.batch import Batch, Exchange
 from actuo.codec import Codec
-from actuo.codec.language import Language, pack
+from actuo.codec.language import Language, Prompter, pack
 from actuo.codec.reading import Readings
 from actuo.data.frame_store import FrameStore
 from actuo.data.image_text import Box, ImageTextFile, fit_boxes
@@ -21,7 +21,7 @@ _CAMERA_DROPOUT = 0.2
 # that only saw them as they moved would not know how to set off again, and would dither where it halted.
 _SLOWED_SHARE = 0.25
 # A running robot's subtask is refreshed less often than its actions, so some samples get that of an earlier
-# moment. Near a change of subtask they go on as demonstrated, or the two levels might each wait for the other.
+# moment. Near a change of subtask they go on as demonstrated, or the levels might each wait for the other.
 # Beyond that margin they hold still, and do not guess at a subtask that they have not been given.
 _MISTIMED_SHARE, _LATE_S, _MARGIN_S = 0.4, 1.2, 0.25
 _CACHED_PICTURE_BYTES = 256 << 20
@@ -69,10 +69,10 @@ class Samples(Frames):
     """Observations, with the chunks that followed."""
 
     def __init__(
-        self, table: Table, codec: Codec, advance: Advance = lambda _: None, language: Language | None = None
+        self, table: Table, codec: Codec, advance: Advance = lambda _: None, prompter: Prompter | None = None
     ) -> None:
         super().__init__(table, codec, advance)
-        self._language = language
+        self._prompter, self._language = prompter, prompter if isinstance(prompter, Language) else None
 
     def batch(self, rows: np.ndarray, generator: np.random.Generator) -> Batch:
         table, codec, language = self.table, self._codec, self._language
@@ -81,7 +81,7 @@ class Samples(Frames):
             texts, done = self._subtasks(rows, generator)
             waiting = codec.rest_after(actions[:, 0])
             actions[done], rest[done], real[done] = waiting[done, None], waiting[done], True
-        observation = codec.encode(self._readings(rows, texts, generator), language)
+        observation = codec.encode(self._readings(rows, texts, generator), self._prompter)
         if codec.motion is not None:
             chosen, speed = torch.from_numpy(generator.random((2, len(rows), 1, 1), dtype=np.float32))
             observation.state[:, :-1] *= torch.where(chosen < _SLOWED_SHARE, speed.square(), 1)
