@@ -27,6 +27,7 @@ UNITS = {
 }
 MAX_FILE_BYTES = 1 << 20
 MAX_PART_SIZE = 4096
+_MAX_KEY_WIDTH = 1 << 24
 _BUILT_IN = Path(__file__).parent / "embodiments"
 
 
@@ -63,7 +64,7 @@ class Part:
     def __post_init__(self) -> None:
         name = self.name or self.key
         size = self.size or len(self.dimensions) or (rotations.WIDTHS[self.rotation] if self.rotation else 0)
-        if not 0 < size <= MAX_PART_SIZE or self.start < 0:
+        if not 0 < size <= MAX_PART_SIZE or not 0 <= self.start < _MAX_KEY_WIDTH:
             raise ActuoError(
                 f"Part {name!r} needs `dimensions` or a `size` from 1 to {MAX_PART_SIZE}, and `start` ≥ 0."
             )
@@ -184,6 +185,8 @@ class Embodiment:
             names = [item.name for item in group]
             if repeated := [name for name in names if names.count(name) > 1]:
                 raise ActuoError(f"Two entries are called {repeated[0]!r}: give each its own `name`.")
+        if not all(0 <= width <= _MAX_KEY_WIDTH for width in self.widths.values()):
+            raise ActuoError(f"Embodiment {self.name!r} has a key of over {_MAX_KEY_WIDTH:,} numbers.")
         _check_column_order(self.action)
         _check_column_order(self.state)
         for part in self.state:

@@ -25,14 +25,16 @@ def locate(
 def member(folder: Path, name: str | Path) -> Path:
     """`folder / name`, refused if it leads out of the folder, or is a pipe or a device that would never end.
 
-    A folder may come from a stranger. Only Hugging Face's cache may link outside: to the blobs beside it.
+    A folder may come from a stranger. Only Hugging Face's cache may link outside: to the repository's
+    blobs, or to those that repositories share.
     """
     path, root = folder / name, Path(os.path.realpath(folder))
     if "\0" in str(name):
         raise ActuoError(f"{folder} names the file {name!r:.200}, which no file can be called.")
     target = Path(os.path.realpath(path))
-    blobs = [parent.parent / "blobs" for parent in root.parents if parent.name == "snapshots"]
-    if not (target.is_relative_to(root) or target.parent in blobs):
+    repositories = [parent.parent for parent in root.parents if parent.match("models--*/snapshots")]
+    stores = [owner / "blobs" for repository in repositories for owner in (repository, repository.parent)]
+    if not any(target.is_relative_to(allowed) for allowed in (root, *stores)):
         raise ActuoError(f"{path} leads outside {folder}, where nothing is read. Put a copy in its place.")
     if os.path.lexists(target) and not (target.is_file() or target.is_dir()):
         raise ActuoError(f"{path} is not a plain file. Copy or download it again.")

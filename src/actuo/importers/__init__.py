@@ -1,6 +1,6 @@
 """Opens a policy's folder, whether it is ours, LeRobot's or openpi's, onto our own models."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 import torch
@@ -8,7 +8,7 @@ import torch
 from actuo.checkpoint import FILES, MANIFEST, WEIGHTS, Manifest, load_checkpoint, with_sampling
 from actuo.errors import ActuoError
 from actuo.hub import locate, member
-from actuo.importers.base import CONFIG, Import, Options
+from actuo.importers.base import CONFIG, Allocate, Import, Options
 from actuo.importers.diffusion import import_diffusion
 from actuo.importers.lerobot_pi05 import import_pi05
 from actuo.importers.openpi import STATISTICS, import_openpi
@@ -31,7 +31,7 @@ def open_checkpoint(
     source: str | Path,
     sampling: Mapping[str, object] | None = None,
     options: Options | None = None,
-    allocate: Callable[[Model], Model] = lambda model: model.to_empty(device="cpu"),
+    allocate: Allocate = lambda model: model.to_empty(device="cpu"),
 ) -> tuple[Manifest, Model]:
     """`sampling` replaces entries of the model's configuration.
 
@@ -48,8 +48,7 @@ def open_checkpoint(
     manifest = with_sampling(found.manifest, sampling or {})
     with torch.device("meta"):
         model = manifest.build_model()
-    model = allocate(model)
-    found.fill(model)
+    found.fill(model, allocate)
     return manifest, model
 
 

@@ -17,6 +17,7 @@ from actuo.models import Model
 from actuo.schema import from_plain
 
 T = TypeVar("T")
+Allocate = Callable[[Model], object]
 
 CONFIG = "config.json"
 
@@ -32,7 +33,9 @@ class Options:
 @dataclass(frozen=True)
 class Import:
     manifest: Manifest
-    fill: Callable[[Model], None]  # Sets every tensor of the manifest's model, in place.
+    # Takes the manifest's model on the meta device. Checks its shapes against the file's, only then has it
+    # given memory, and sets every tensor.
+    fill: Callable[[Model, Allocate], None]
 
 
 def pick(kind: type[T], entries: dict[str, Any], where: object) -> T:
@@ -43,19 +46,24 @@ def pick(kind: type[T], entries: dict[str, Any], where: object) -> T:
 
 def scaled_by(centre: np.ndarray, scale: np.ndarray, what: str) -> Statistics:
     """For an imported codec, whose model space is exactly (value - centre) / scale."""
-    if centre.shape != scale.shape or not (np.isfinite([centre, scale]).all() and scale.all()):
-        raise ActuoError(f"The statistics of {what} are damaged: {centre} and {scale}.")
+    _check_pair(centre, scale, what)
+    if not scale.all():
+        raise ActuoError(f"The statistics of {what} would divide by zero.")
     low, high = centre - scale, centre + scale
     return Statistics(*(tuple(values.tolist()) for values in (centre, scale, low, high, low, high)))
 
 
 def scaled_between(low: np.ndarray, high: np.ndarray, least: float, what: str) -> Statistics:
     """`low` goes to -1, and `high` to 1. Where they are equal, the span is `least`."""
-    if low.shape != high.shape:
-        raise ActuoError(f"The statistics of {what} differ in length.")
+    _check_pair(low, high, what)
     centre = low + np.where(high == low, least, high - low) / 2
     # From the rounded centre, so that `low` gives -1 exactly: a hair less is another of π0.5's bins.
     return scaled_by(centre, centre - low, what)
+
+
+def _check_pair(first: np.ndarray, second: np.ndarray, what: str) -> None:
+    if first.shape != second.shape or not np.isfinite([first, second]).all():
+        raise ActuoError(f"The statistics of {what} are damaged: they differ in length, or are not finite.")
 
 
 def unscaled(width: int) -> Statistics:

@@ -15,7 +15,7 @@ from actuo.codec.statistics import Statistics
 from actuo.embodiment import Embodiment
 from actuo.errors import ActuoError
 from actuo.images import Framing
-from actuo.importers.base import CONFIG, Import, Options, imported_codec
+from actuo.importers.base import CONFIG, Allocate, Import, Options, imported_codec
 from actuo.importers.lerobot import STATE, Checkpoint, PolicyConfig, read_config
 from actuo.importers.processors import BUFFERS
 from actuo.models import Model
@@ -23,7 +23,7 @@ from actuo.models.chunk import NetworkConfig
 from actuo.models.diffusion import Diffusion, DiffusionConfig
 from actuo.nn.diffusion import NoiseSchedule
 from actuo.nn.encoders import CameraEncoder, VisionConfig
-from actuo.nn.pretrained_files import Stored
+from actuo.nn.pretrained_files import KeyMap, Stored, TensorFiles
 from actuo.nn.unet import FilmBlock
 
 _BASIC, _BOTTLENECK = (64, 128, 256, 512), (256, 512, 1024, 2048)
@@ -72,7 +72,7 @@ class _Config(PolicyConfig):
     crop_is_random: bool
     use_group_norm: bool
     spatial_softmax_num_keypoints: int
-    use_separate_rgb_encoder_per_camera: bool = False
+    use_separate_rgb_encoder_per_camera: bool = False  # The tensors' names show this too.
     down_dims: tuple[int, ...]
     kernel_size: int
     n_groups: int
@@ -109,7 +109,7 @@ def import_diffusion(folder: Path, entries: dict[str, Any], options: Options) ->
     embodiment = _named_for_pusht(checkpoint.embodiment(vectors, list(map(checkpoint.camera, cameras))))
     codec = imported_codec(embodiment, shapes, checkpoint.scaling, state, checkpoint.actions)
     manifest = Manifest("diffusion", _model_config(config, framing, folder), config.n_action_steps, (codec,))
-    return Import(manifest, partial(_fill, checkpoint, config, colours, len(scales[0].mean)))
+    return Import(manifest, partial(_fill, checkpoint.weights, colours, len(scales[0].mean)))
 
 
 def _framing(config: _Config, folder: Path) -> Framing:
@@ -184,26 +184,20 @@ def _named_for_pusht(embodiment: Embodiment) -> Embodiment:
 
 @torch.no_grad()
 def _fill(
-    checkpoint: Checkpoint, config: _Config, colours: list[Statistics], state: int, model: Model
+    weights: TensorFiles, colours: list[Statistics], state: int, model: Model, allocate: Allocate
 ) -> None:
-    """An encoder that LeRobot shares between cameras is copied to each. `state` is the robot's own width."""
+    """`state` is the width of the robot's own, without the environment's."""
     assert isinstance(model, Diffusion)
-    weights = checkpoint.weights
-    unet = weights.first_of("diffusion.unet._orig_mod.", "diffusion.unet.")  # The first if it was compiled.
-    stored: dict[str, nn.Module] = {"unet": model.network}
-    keys = {f"unet.{name}": unet + _renamed(name, _UNET_NAMES) for name in model.network.state_dict()}
-    for slot, (camera, colour) in enumerate(zip(model.encoder.cameras, colours, strict=True)):
+    derived = [name for name in weights.shapes if name.endswith((".num_batches_tracked", ".pool.pos_grid"))]
+    stored, keys = _stored_layers(model, weights)
+    weights.check(stored, keys, [*derived, *BUFFERS])
+    allocate(model)
+    weights.fill(stored, keys, [*derived, *BUFFERS])
+    model.alpha_bars.copy_(torch.tensor(model.config.schedule.alpha_bars))
+    for camera, colour in zip(model.encoder.cameras, colours, strict=True):
         assert isinstance(camera, CameraEncoder)
         camera.pixel_mean.copy_(255 * torch.tensor(colour.mean))
         camera.pixel_std.copy_(255 * torch.tensor(colour.std))
-        root = "diffusion.rgb_encoder." + f"{slot}." * config.use_separate_rgb_encoder_per_camera
-        layers = stored[str(slot)] = nn.ModuleDict(dict(camera.named_children()))
-        keys |= {f"{slot}.{name}": root + _renamed(name, _CAMERA_NAMES) for name in layers.state_dict()}
-    derived = [name for name in weights.shapes if name.endswith((".num_batches_tracked", ".pool.pos_grid"))]
-    weights.fill(
-        nn.ModuleDict(stored), {ours: Stored((k,)) for ours, k in keys.items()}, [*derived, *BUFFERS]
-    )
-    model.alpha_bars.copy_(torch.tensor(model.config.schedule.alpha_bars))
     # LeRobot lists the environment's state after the cameras, and we list it before them.
     frames = torch.arange(model.shapes.history * model.encoder.width).view(model.shapes.history, -1)
     own, seen, environment = frames.tensor_split([state, model.encoder.width - model.shapes.state + state], 1)
@@ -211,6 +205,19 @@ def _fill(
     for block in (module for module in model.network.modules() if isinstance(module, FilmBlock)):
         context = block.film.weight[:, -len(order) :]
         context.copy_(context[:, order])
+
+
+def _stored_layers(model: Diffusion, weights: TensorFiles) -> tuple[nn.Module, KeyMap]:
+    """The layers that the file has, and its names for them. A shared encoder is copied to each camera."""
+    unet = weights.first_of("diffusion.unet._orig_mod.", "diffusion.unet.")  # The first if it was compiled.
+    is_shared = not any(name.startswith("diffusion.rgb_encoder.0.") for name in weights.shapes)
+    layers = nn.ModuleDict({"unet": model.network})
+    names = {f"unet.{name}": unet + _renamed(name, _UNET_NAMES) for name in model.network.state_dict()}
+    for slot, camera in enumerate(model.encoder.cameras):
+        root = "diffusion.rgb_encoder." if is_shared else f"diffusion.rgb_encoder.{slot}."
+        encoder = layers[str(slot)] = nn.ModuleDict(dict(camera.named_children()))
+        names |= {f"{slot}.{name}": root + _renamed(name, _CAMERA_NAMES) for name in encoder.state_dict()}
+    return layers, {ours: Stored((theirs,)) for ours, theirs in names.items()}
 
 
 def _renamed(name: str, renames: tuple[tuple[str, str], ...]) -> str:

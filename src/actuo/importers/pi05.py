@@ -7,6 +7,7 @@ from pathlib import Path
 
 from actuo.errors import ActuoError
 from actuo.hub import locate
+from actuo.importers.base import Allocate
 from actuo.models import Model
 from actuo.models.pi05 import Pi05Config
 from actuo.nn.backbone import PALIGEMMA, BackboneConfig
@@ -61,10 +62,13 @@ class Pi05Weights:
     def config(self, sampling_steps: int) -> Pi05Config:
         return Pi05Config(self.backbone, self.expert, sampling_steps=sampling_steps)
 
-    def fill(self, model: Model) -> None:
+    def fill(self, model: Model, allocate: Allocate) -> None:
         backbone, unused = paligemma_keys(self.backbone, self._files, f"{self.prefix}{_ROOT}paligemma.")
         expert, more_unused = expert_keys(self.expert, self.prefix)
-        self._files.fill(model, under("backbone", backbone) | under("expert", expert), unused + more_unused)
+        keys = under("backbone", backbone) | under("expert", expert)
+        self._files.check(model, keys, unused + more_unused)
+        allocate(model)
+        self._files.fill(model, keys, unused + more_unused)
 
     def vocabulary(self, given: str | Path | None, named: str | None = None) -> Vocabulary:
         """The user's, or else the folder's, or else PaliGemma's. `named` is what the checkpoint asks for."""

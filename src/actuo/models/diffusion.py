@@ -34,6 +34,8 @@ class DiffusionConfig(GenerativeConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.clip is not None and not 0 < self.clip <= 1e9:
+            raise ActuoError(f"Samples must be clipped to a range from above 0 to 1e9, not {self.clip}.")
         if self.past_steps and not (0 < self.past_steps < 64 and self.network.kind == "unet"):
             raise ActuoError("Only a U-Net's chunk can begin in the past, and by at most 63 steps.")
         if self.past_steps and self.max_committed:
