@@ -21,6 +21,7 @@ from actuo.control import (
     delta_pose_action,
     load_arm,
 )
+from actuo.control.tracker import Tracker
 from actuo.embodiment import Part
 from actuo.errors import ActuoError
 
@@ -58,6 +59,26 @@ def test_a_sample_of_hostile_sequences_breaks_no_limit():
     violations, events, _ = run_sequences(range(60))
     assert not violations
     assert {"rejected", "watchdog", "workspace", "unreachable", "singularity", "stale_camera"} <= set(events)
+
+
+@pytest.mark.parametrize("seed", [201, 929, 5505, 6102])
+def test_an_outstretched_arm_is_not_asked_for_more_torque_than_it_has(seed):
+    violations, events, _ = run_sequences([seed])
+    assert not violations
+    assert not events["torque_limit"]
+
+
+def test_a_trajectory_that_would_turn_beyond_the_range_is_refused():
+    tracker = Tracker(Limits(-1, 1, velocity=1, acceleration=2), 0.01)
+    assert tracker.move(np.array([0.99]))
+    while tracker.position[0] < 0.5:
+        tracker.tick()
+    tracker.effort = 0.3  # Too little to stop in time.
+    assert not tracker.move(np.array([-0.5]))
+    assert not tracker.brake()
+    while not tracker.at_rest:
+        tracker.tick()
+    assert tracker.position == pytest.approx([0.99])
 
 
 def test_a_flood_of_events_is_all_counted_and_little_logged(caplog):

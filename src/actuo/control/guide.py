@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from actuo.control.arm import Arm
+from actuo.control.dynamics import Dynamics
 from actuo.control.events import Events
 from actuo.control.kinematics import InverseKinematics, Pose, length
 from actuo.control.limits import Box, Limits
@@ -16,6 +17,7 @@ _STEP_S = 0.07  # Between waypoints. Joints move linearly from one to the next, 
 _LEAST_GRACE, _FIRST_GRACE, _MOST_GRACE = 0.04, 0.14, 0.33
 # A joint is blocked when it trails its set-point by this much travel at full speed, and share of its range.
 _FOLLOWING_S, _FOLLOWING_SHARE = 0.1, 0.025
+_TORQUE_SHARE, _LEAST_EFFORT = 0.9, 0.1
 _REACHED_M, _REACHED_RAD = 5e-4, 4e-3
 
 
@@ -39,6 +41,7 @@ class Guide:
         self._workspace = Workspace(box, arm) if arm and box else None
         self.tracker = Tracker(limits, dt, self._workspace.admit) if self._workspace else Tracker(limits, dt)
         self._solver = InverseKinematics(arm) if arm else None
+        self._dynamics = Dynamics(arm) if arm else None
         self._limits, self._dt, self._tool_speeds, self._events = limits, dt, tool_speeds, events
         span = np.nan_to_num(limits.upper - limits.lower, posinf=0.0)
         self._most_lead = np.maximum(_FOLLOWING_S * limits.velocity, _FOLLOWING_SHARE * span)
@@ -117,6 +120,7 @@ class Guide:
         speed = np.abs(waypoint - last) / self._step_s
         is_moving = bool((speed > 1e-5 * tracker.max_velocity).any())
         if is_moving:
+            tracker.effort = self._affordable_effort(waypoint)
             duration = self._schedule(speed)
             for part in (1.0, 0.5, 0.25):
                 if tracker.move(last + part * (waypoint - last), duration):
@@ -130,6 +134,20 @@ class Guide:
         # A pose lies inside the box, so a path that would leave the box only puts it off.
         is_put_off = trouble == "workspace" and is_moving and isinstance(self._goal, Pose)
         self._fell_short = trouble is not None and not is_put_off
+
+    def _affordable_effort(self, waypoint: np.ndarray) -> float:
+        """The share of full acceleration that the motors can give all joints at once, here and at `waypoint`.
+
+        An outstretched arm has much inertia, and little torque left after bearing its weight.
+        """
+        if self._dynamics is None:
+            return 1.0
+        tracker, effort, still = self.tracker, 1.0, np.zeros_like(waypoint)
+        for joints in (tracker.position, waypoint):
+            borne = np.abs(self._dynamics.torque(joints, tracker.velocity, still))
+            needed = np.abs(self._dynamics.inertia()) @ tracker.max_acceleration
+            effort = min(effort, ((_TORQUE_SHARE * self._limits.torque - borne) / needed).min())
+        return max(effort, _LEAST_EFFORT)
 
     def _schedule(self, speed: np.ndarray) -> float:
         """How long the way to a new waypoint is to take, its braking included."""

@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass
 
-import mujoco
 import numpy as np
 from numpy.typing import ArrayLike
 
 from actuo.control.arm import Arm
-from actuo.control.kinematics import Kinematics
+from actuo.control.dynamics import Dynamics
 from actuo.control.limits import vector
 from actuo.control.tracker import Tracker
 from actuo.errors import ActuoError
@@ -53,9 +52,8 @@ class Servo:
     """What the laws share: the arm's dynamics, and the torque limit."""
 
     def __init__(self, arm: Arm, dt: float) -> None:
-        self._kinematics, self._dt = Kinematics(arm), dt
-        model, self._size = arm.model, len(arm.joints)
-        self._armature, self._drag = model.dof_armature, model.dof_damping
+        self._dynamics, self._dt = Dynamics(arm), dt
+        self._size = len(arm.joints)
         self._most, self._least = arm.limits.torque, -arm.limits.torque
         self.reset()
 
@@ -66,22 +64,16 @@ class Servo:
         wanted = self._wanted(reference, position, velocity)
         torque = np.minimum(np.maximum(wanted, self._least), self._most)
         self.is_saturated = torque.tolist() != wanted.tolist()
+        if self.is_saturated:
+            # The other joints' torques count on an acceleration that the clipped ones will not reach, and
+            # would fling the arm about. They get what they need for the acceleration that will come about.
+            clipped, inertia = torque != wanted, self._dynamics.inertia()
+            lost = np.linalg.solve(inertia[np.ix_(clipped, clipped)], (torque - wanted)[clipped])
+            return (wanted + inertia[:, clipped] @ lost).clip(self._least, self._most)
         return torque
 
     def _wanted(self, reference: Tracker, position: np.ndarray, velocity: np.ndarray) -> np.ndarray:
         raise NotImplementedError
-
-    def _inverse_dynamics(
-        self, position: np.ndarray, velocity: np.ndarray, acceleration: np.ndarray
-    ) -> np.ndarray:
-        model, data = self._kinematics.model, self._kinematics.data
-        self._kinematics.point(position)
-        data.qvel, data.qacc = velocity, acceleration
-        mujoco.mj_comPos(model, data)
-        mujoco.mj_comVel(model, data)
-        torque = np.empty(self._size)
-        mujoco.mj_rne(model, data, 1, torque)
-        return torque + self._armature * acceleration + self._drag * velocity
 
 
 class _PIDServo(Servo):
@@ -107,7 +99,7 @@ class _PIDServo(Servo):
         if not self.is_saturated:
             self._sum = np.minimum(np.maximum(self._sum + self._i * error, self._least_sum), self._most_sum)
         feedback = self._p * (error + self._sum) + self._d * (reference.velocity - velocity)
-        return self._inverse_dynamics(position, velocity, reference.acceleration + feedback)
+        return self._dynamics.torque(position, velocity, reference.acceleration + feedback)
 
 
 class _ImpedanceServo(Servo):
@@ -122,7 +114,7 @@ class _ImpedanceServo(Servo):
             self._spare_stiffness = turning.mean()
         else:
             self._stiffness = _positive("stiffness", law.stiffness, self._size)
-        self._inverse_dynamics(arm.home, 0 * arm.home, 0 * arm.home)
+        self._dynamics.torque(arm.home, 0 * arm.home, 0 * arm.home)
         if (frequency := self._tune()) * dt > 2 * _MOST_PER_TICK:
             raise ActuoError(
                 f"{arm.name} would shake with this stiffness at {1 / dt:g} ticks a second. Divide the "
@@ -134,10 +126,10 @@ class _ImpedanceServo(Servo):
         self._age = np.inf
 
     def _wanted(self, reference: Tracker, position: np.ndarray, velocity: np.ndarray) -> np.ndarray:
-        kinematics, error = self._kinematics, reference.position - position
+        dynamics, error = self._dynamics, reference.position - position
         if self._is_cartesian:
-            wanted, pose = kinematics.pose(reference.position), kinematics.pose(position)
-        torque = self._inverse_dynamics(position, velocity, reference.acceleration)
+            wanted, pose = dynamics.pose(reference.position), dynamics.pose(position)
+        torque = dynamics.torque(position, velocity, reference.acceleration)
         self._age += self._dt
         if self._age > _DAMPING_AGE_S:
             self._tune()
@@ -145,26 +137,19 @@ class _ImpedanceServo(Servo):
         if self._is_cartesian:
             rows = len(self._stiffness)
             offset = np.concatenate([wanted.position - pose.position, pose.rotation @ pose.turn_to(wanted)])
-            torque += (self._stiffness * offset[:rows]) @ kinematics.jacobian()[:rows]
+            torque += (self._stiffness * offset[:rows]) @ dynamics.jacobian()[:rows]
         return torque + self._joint_springs @ error + self._damping @ (reference.velocity - velocity)
 
     def _tune(self) -> float:
         """Damps each mode of vibration at this pose by the set ratio. Returns the highest, in rad/s."""
         if self._is_cartesian:
-            jacobian = self._kinematics.jacobian()[: len(self._stiffness)]
+            jacobian = self._dynamics.jacobian()[: len(self._stiffness)]
             spare = np.linalg.svd(jacobian)[2][len(jacobian) :]
             self._joint_springs = self._spare_stiffness * spare.T @ spare
             stiffness = (jacobian.T * self._stiffness) @ jacobian + self._joint_springs
         else:
             stiffness = self._joint_springs = np.diag(self._stiffness)
-        model, data, inertia = (
-            self._kinematics.model,
-            self._kinematics.data,
-            np.empty((self._size, self._size)),
-        )
-        mujoco.mj_makeM(model, data)
-        mujoco.mj_fullM(model, data, inertia)
-        root = np.linalg.cholesky(inertia)
+        root = np.linalg.cholesky(self._dynamics.inertia())
         inverse = np.linalg.inv(root)
         squares, modes = np.linalg.eigh(inverse @ stiffness @ inverse.T)
         frequencies = np.sqrt(np.maximum(squares, 1.0))  # At a singularity one mode has no spring at all.
