@@ -9,9 +9,10 @@ from synthetic import random_batch, random_episodes, run, write_zarr
 from training.processes import assert_same_run
 
 from actuo.batch import Shapes
-from actuo.models import Regression
-from actuo.models.chunk import ChunkConfig, NetworkConfig
+from actuo.models import Flow, Regression
+from actuo.models.chunk import NetworkConfig
 from actuo.nn.encoders import VisionConfig
+from actuo.training import blocks, graphs
 from actuo.training.learner import Learner
 from actuo.training.machine import Machine
 from actuo.training.plan import Schedule
@@ -20,11 +21,11 @@ from actuo.training.ranks import Ranks
 SHAPES = Shapes(state=3, action=2, cameras=0, history=1, horizon=4, image_size=32, labels=2)
 
 
-def small_learner(ema):
+def small_learner(ema, family=Regression, **options):
     torch.manual_seed(0)
-    model = Regression(ChunkConfig(NetworkConfig("mlp", 16, 2), VisionConfig()), SHAPES)
+    model = family(family.Config(NetworkConfig("mlp", 16, 2), VisionConfig()), SHAPES)
     schedule = Schedule(steps=20, batch_size=3, learning_rate=0.01, weight_decay=0.1, warmup=2, ema=ema)
-    return Learner(model, schedule, Ranks(0, 1, torch.device("cpu")), Machine(precision="float32"))
+    return Learner(model, schedule, Ranks(0, 1, torch.device("cpu")), Machine(precision="float32", **options))
 
 
 def test_steps_equal_torchs_own_clipping_and_adamw_and_pass_over_unused_weights():
@@ -56,6 +57,61 @@ def test_a_schedule_without_an_average_keeps_no_copy():
     )
 
 
+def assert_steps_as_a_plain_one(learner):
+    plain = small_learner(0.5, Flow)
+    for step in range(6):
+        batch = random_batch(SHAPES)
+        batch.actions.add_(step)
+        torch.testing.assert_close(learner.step(batch, step), plain.step(batch, step), atol=0, rtol=0)
+    torch.testing.assert_close(learner.state(), plain.state(), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("fault", [None, "waits", "breaks", "keeps its noise", "keeps its rate"])
+def test_a_graph_is_used_only_if_it_repeats_the_plain_step(monkeypatch, fault):
+    learner, replays = small_learner(0.5, Flow), []
+
+    class Recorder:
+        """In place of CUDA's."""
+
+        def rehearse(self, step, batch):
+            return step(batch), "here" if fault == "waits" else None
+
+        def capture(self, step, batch):
+            if fault == "breaks":
+                raise RuntimeError("no capture")
+            terms = torch.zeros(1)
+
+            def replay():
+                replays.append(True)
+                if fault == "keeps its noise":
+                    torch.manual_seed(0)
+                if fault == "keeps its rate":
+                    learner._optimiser.rate.fill_(learner.learning_rate(0))
+                terms[0] = step(batch)["flow"]
+                learner._optimiser.rate.fill_(learner.learning_rate(2))
+
+            return graphs.Captured(replay, batch, ["flow"], terms)
+
+    monkeypatch.setattr(graphs, "Recorder", lambda _: Recorder())
+    learner._run = graphs.GraphedStep(learner._update, learner.state(), torch.default_generator)
+    assert_steps_as_a_plain_one(learner)
+    assert len(replays) == {None: 4, "waits": 0, "breaks": 0}.get(fault, 1)
+
+
+def test_training_goes_on_if_compiling_fails(monkeypatch):
+    def fail(gradient):
+        raise RuntimeError("The backward pass does not compile.")
+
+    def call(forward, *arguments):
+        output = forward(*arguments)
+        output.register_hook(fail)
+        return output
+
+    monkeypatch.setattr(blocks, "_compiled_caller", lambda kind: call)
+    monkeypatch.setattr(Machine, "compiles", lambda self, *_: self.compile)
+    assert_steps_as_a_plain_one(small_learner(0.5, Flow, compile=True))
+
+
 @pytest.fixture(params=["flow", "pi05"])
 def command(request, tmp_path):
     """Both draw noise, and have samples that count unequally: chunks that end early, and texts."""
@@ -85,3 +141,15 @@ def test_recomputing_keeps_fewer_activations(pi05, tmp_path):
         ):
             run(*pi05, "--steps", 1, "--out", tmp_path / str(recompute), "--recompute", recompute)
     assert sum(kept[True]) < sum(kept[False]) / 2
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+def test_cuda_graphs_train_as_plain_steps_do(tmp_path, monkeypatch, caplog):
+    data = write_zarr(tmp_path / "arm.zarr", random_episodes(cameras=("top",)))
+    command = ("train", "flow", "--data", data, "--steps", 12, "--image-size", 48, "--precision", "float32")
+    run(*command, "--out", tmp_path / "graphed")
+    assert "without CUDA graphs" not in caplog.text
+    monkeypatch.setattr("actuo.training.learner._GRAPH_BELOW", 0)
+    run(*command, "--out", tmp_path / "plain")
+    graphed, plain = (load_file(tmp_path / out / "model.safetensors") for out in ("graphed", "plain"))
+    assert (graphed["network.input.weight"] - plain["network.input.weight"]).abs().mean() < 1e-4

@@ -1,16 +1,21 @@
-"""Training steps through the real learner, with random weights and made-up batches."""
+"""Training steps through the real learner, with random weights and made-up batches.
 
+Each is timed in a process of its own: `python -m actuo.bench.training JOBS REPLY`.
+"""
+
+import json
 import logging
 import statistics
+import sys
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 
 from actuo.batch import Batch, Observation, Shapes
 from actuo.bench.figures import Figure
-from actuo.bench.setup import Setup
+from actuo.bench.setup import Result, Setup
 from actuo.devices import pick_device
 from actuo.models import Diffusion, Model, Pi05
 from actuo.models.chunk import NetworkConfig
@@ -38,54 +43,58 @@ _PROMPT_TOKENS, _LORA_RANK = 48, 16
 _PI05_GB = 70  # Of GPU memory, for full fine-tuning.
 
 
-@dataclass(frozen=True)
-class Timing:
-    step_s: float
-    peak_gb: float  # That torch's allocator held on the GPU.
-    note: str
-
-
 def diffusion(setup: Setup) -> Iterator[Figure]:
-    device, size = pick_device(), 64
-    on_gpu = device.type == "cuda"
-    steps = 50 if on_gpu else 3
-    [theirs] = setup.run_lerobot([{"batch_size": size, "steps": steps}], "training_lerobot")
-    with device:
-        model = Diffusion(PAPER_DIFFUSION, _PUSHT)
-    timing = time_steps(model, Schedule(200_000, size, 1e-4, 1e-6, 500, ema=0.9999), steps)
-    case = ("train-diffusion", f"paper size, batch {size}")
-    their_s = theirs.get("step_s")
-    yield Figure(
-        *case, "step, ms", 1000 * timing.step_s, their_s and 1000 * their_s, limit=15 if on_gpu else None
-    )
-    yield Figure(*case, "samples/s", size / timing.step_s, their_s and size / their_s, 2, note=timing.note)
+    size, on_gpu = 64, torch.cuda.is_available()
+    job = {"batch_size": size, "steps": 50 if on_gpu else 3}
+    ours = setup.run_actuo({"do": "time_diffusion", **job}, side="training")
+    [theirs] = setup.run_lerobot([job], side="training_lerobot")
+    case, ms, their_ms = ("train-diffusion", f"paper size, batch {size}"), ours["ms"], theirs.get("ms")
+    yield Figure(*case, "step, ms", ms, their_ms, limit=15 if on_gpu else None, note=ours["note"])
+    yield Figure(*case, "samples/s", 1000 * size / ms, their_ms and 1000 * size / their_ms, min_ratio=2)
 
 
 def pi05(setup: Setup) -> Iterator[Figure]:
     if _has_gpu("train-pi05", _PI05_GB):
-        timing = time_steps(_random_pi05(), _fine_tuning(32), steps=8)
-        note = f"{timing.note}; {timing.peak_gb:.0f} GB"
-        yield Figure("train-pi05", "batch 32, 2 views", "samples/s", 32 / timing.step_s, floor=40, note=note)
+        ours = setup.run_actuo({"do": "time_pi05", "batch_size": 32}, side="training")
+        note = f"{ours['note']}; {ours['peak_gb']:.0f} GB"
+        yield Figure("train-pi05", "batch 32, 2 views", "samples/s", 32_000 / ours["ms"], floor=40, note=note)
 
 
 def lora(setup: Setup) -> Iterator[Figure]:
     if _has_gpu("train-lora", 16):
-        model = _random_pi05()
-        tuning.adapt(model, _LORA_RANK, untrained=(), bf16=True)
-        timing = time_steps(model, _fine_tuning(8), steps=8)
+        ours = setup.run_actuo({"do": "time_pi05", "batch_size": 8, "rank": _LORA_RANK}, side="training")
         case = ("train-lora", f"π0.5, rank {_LORA_RANK}, batch 8, 2 views")
-        yield Figure(*case, "peak memory, GB", timing.peak_gb, limit=16, note=timing.note)
-        yield Figure(*case, "samples/s", 8 / timing.step_s)
+        yield Figure(*case, "peak memory, GB", ours["peak_gb"], limit=16, note=ours["note"])
+        yield Figure(*case, "samples/s", 8000 / ours["ms"])
 
 
-def time_steps(model: Model, schedule: Schedule, steps: int, machine: Machine | None = None) -> Timing:
+def time_diffusion(batch_size: int, steps: int) -> Result:
+    with pick_device():
+        model = Diffusion(PAPER_DIFFUSION, _PUSHT)
+    return time_steps(model, Schedule(200_000, batch_size, 1e-4, 1e-6, warmup=500, ema=0.9999), steps)
+
+
+def time_pi05(batch_size: int, rank: int = 0) -> Result:
+    """By the flow loss alone, as LeRobot and openpi fine-tune."""
+    with pick_device():
+        model = Pi05(PAPER_PI05, _TWO_VIEWS)
+    # Its gates start closed, and gradients that are all zero would be quicker to multiply than real ones.
+    torch.nn.init.normal_(model.expert.modulation.weight, std=0.02)
+    if rank:
+        tuning.adapt(model, rank, untrained=(), bf16=True)
+        model.cpu()  # Where a run adds its adapters, so the GPU never holds the base in float32.
+    schedule = Schedule(30_000, batch_size, 2.5e-5, 1e-10, warmup=1000, betas=(0.9, 0.95), ema=0)
+    return time_steps(model, schedule, steps=8)
+
+
+def time_steps(model: Model, schedule: Schedule, steps: int) -> Result:
     """The median of whole steps, each from a batch in the host's memory until the device has finished."""
     with join_ranks(None) as ranks:
         on_gpu = ranks.device.type == "cuda"
         if on_gpu:
             torch.cuda.empty_cache()
             torch.cuda.reset_peak_memory_stats()
-        learner = Learner(model, schedule, ranks, machine or Machine())
+        learner = Learner(model, schedule, ranks, Machine())
         warm_ups, times = 4 if on_gpu else 1, []
         for step in range(warm_ups + steps):
             batch = made_up_batch(model.shapes, schedule.batch_size)
@@ -94,7 +103,7 @@ def time_steps(model: Model, schedule: Schedule, steps: int, machine: Machine | 
             times.append(time.perf_counter() - began)
     note = f"{learner.manner}; warm-up {sum(times[:warm_ups]):.0f} s; loss {loss:.2f}"
     peak_gb = torch.cuda.max_memory_reserved() / 1e9 if on_gpu else 0.0
-    return Timing(statistics.median(times[warm_ups:]), peak_gb, note)
+    return {"ms": 1000 * statistics.median(times[warm_ups:]), "peak_gb": peak_gb, "note": note}
 
 
 def made_up_batch(shapes: Shapes, size: int) -> Batch:
@@ -115,20 +124,13 @@ def made_up_batch(shapes: Shapes, size: int) -> Batch:
     return Batch(observation, actions, real(shapes.horizon), actions[:, -1].clone())
 
 
-def _random_pi05() -> Model:
-    with pick_device():
-        model = Pi05(PAPER_PI05, _TWO_VIEWS)
-    # Its gates start closed, and gradients that are all zero would be quicker to multiply than real ones.
-    torch.nn.init.normal_(model.expert.modulation.weight, std=0.02)
-    return model
-
-
-def _fine_tuning(batch_size: int) -> Schedule:
-    return Schedule(30_000, batch_size, 2.5e-5, 1e-10, warmup=1000, betas=(0.9, 0.95), ema=0)
-
-
 def _has_gpu(case: str, gigabytes: int) -> bool:
-    if torch.cuda.is_available() and torch.cuda.mem_get_info()[1] >= gigabytes * 1e9:
+    if torch.cuda.is_available() and torch.cuda.get_device_properties(0).total_memory >= gigabytes * 1e9:
         return True
     logger.info("%s is not measured: it needs a GPU with %d GB.", case, gigabytes)
     return False
+
+
+if __name__ == "__main__":
+    results = [globals()[job.pop("do")](**job) for job in json.loads(sys.argv[1])]
+    Path(sys.argv[2]).write_text(json.dumps({"results": results}))

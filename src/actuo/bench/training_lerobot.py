@@ -50,7 +50,7 @@ def time_steps(batch_size: int, steps: int) -> dict[str, float]:
         optimiser.zero_grad()
         loss.item()
         times.append(time.perf_counter() - began)
-    return {"step_s": statistics.median(times[warm_ups:])}
+    return {"ms": 1000 * statistics.median(times[warm_ups:])}
 
 
 if __name__ == "__main__":

@@ -37,9 +37,15 @@ def compile_blocks(model: nn.Module) -> None:
     """Only their `forward`, so that the hooks that gather sharded weights stay outside."""
     # A stack's first and last blocks differ from the rest, and so does each kind of pass over it.
     torch._dynamo.config.recompile_limit = _MAX_VARIANTS
-    for module in (module for module in model.modules() if isinstance(module, _COMPILED)):
+    for module in _compilable(model):
         kind = replace(module.config, depth=1) if isinstance(module, Block) else type(module)
         module.forward = partial(_compiled_caller(kind), module.forward)
+
+
+def uncompile_blocks(model: nn.Module) -> None:
+    for module in _compilable(model):
+        assert isinstance(module.forward, partial)
+        [module.forward] = module.forward.args
 
 
 def shard_blocks(model: nn.Module, device: torch.device, ranks: int) -> None:
@@ -50,6 +56,10 @@ def shard_blocks(model: nn.Module, device: torch.device, ranks: int) -> None:
     mesh = init_device_mesh(device.type, (ranks,))
     for module in (*blocks_of(model), model):
         fully_shard(module, mesh=mesh, reshard_after_forward=True)
+
+
+def _compilable(model: nn.Module) -> list[nn.Module]:
+    return [module for module in model.modules() if isinstance(module, _COMPILED)]
 
 
 @cache
@@ -64,4 +74,10 @@ def _compiled_caller(kind: Hashable) -> Callable[..., Any]:
         return forward(*arguments, **named)
 
     name = f"call_{crc32(repr(kind).encode())}"
-    return torch.compile(FunctionType(call.__code__.replace(co_name=name), globals()))
+    compiled = torch.compile(FunctionType(call.__code__.replace(co_name=name), globals()))
+
+    def without_modes(*arguments: Any, **named: Any) -> Any:
+        with torch._C.DisableTorchFunction():  # The one that deals out noise would cut the graph into pieces.
+            return compiled(*arguments, **named)
+
+    return without_modes

@@ -1,9 +1,9 @@
 """The model and its optimiser: everything that a step changes."""
 
+import logging
 import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, nullcontext
-from typing import Any
 
 import numpy as np
 import torch
@@ -15,13 +15,13 @@ from actuo.models import Model
 from actuo.models.chunk import ChunkModel
 from actuo.training import blocks
 from actuo.training.accumulation import parts_of
-from actuo.training.graphs import GraphedStep
+from actuo.training.graphs import GraphedStep, Terms
 from actuo.training.machine import Machine
 from actuo.training.optimiser import Optimiser
 from actuo.training.plan import Schedule
 from actuo.training.ranks import Ranks
 
-Terms = dict[str, Tensor]
+logger = logging.getLogger(__name__)
 
 _GRAPH_BELOW = 1e9  # Weights. A larger model keeps the GPU busy anyway, and needs the memory.
 
@@ -33,7 +33,7 @@ class Learner:
         self._schedule, self._ranks, self._parts = schedule, ranks, machine.accumulate
         device, size = ranks.device, sum(weight.numel() for weight in model.parameters())
         bf16, recomputes = machine.uses_bf16(device), machine.recomputes(size)
-        self._compiled = machine.compiles(device, size, schedule.steps)
+        self._compiled = machine.compiles(ranks, size * schedule.steps)
         # Without the cache, a weight's bf16 copy lives no longer than the pass that needs it.
         self._autocast = torch.autocast(device.type, torch.bfloat16, enabled=bf16, cache_enabled=False)
         if recomputes:
@@ -45,7 +45,8 @@ class Learner:
         self._optimiser = Optimiser(trained, schedule, ranks)
         self._run: Callable[[Batch], Terms] = self._update
         if device.type == "cuda" and ranks.count == self._parts == 1 and size < _GRAPH_BELOW:
-            self._run = GraphedStep(self._update, device)
+            changing = {f"weight.{name}": weight.detach() for name, weight in trained.items()}
+            self._run = GraphedStep(self._update, changing | self._optimiser.state(), self._generator)
         ways = {"bf16": bf16, "float32": not bf16, "sharded": ranks.sharded, "compiled": self._compiled}
         ways |= {"recomputing activations": recomputes, f"in {self._parts} passes": self._parts > 1}
         self.manner = ", ".join([f"{ranks.count} × {device}", *(way for way, used in ways.items() if used)])
@@ -71,7 +72,15 @@ class Learner:
         """One update; gives the loss terms, still on the device. Its noise depends on seed, step and rank."""
         self._seed(step, self._ranks.rank)
         self._optimiser.rate.fill_(self.learning_rate(step))
-        terms = self._run(batch)
+        try:
+            terms = self._run(batch)
+        except RuntimeError as error:
+            if not self._compiled or self._ranks.count > 1 or isinstance(error, torch.OutOfMemoryError):
+                raise
+            logger.warning("Training goes on without compiling: %s", str(error).partition("\n")[0])
+            blocks.uncompile_blocks(self.model)
+            self._compiled = False
+            return self.step(batch, step)
         self._optimiser.average(step)
         return terms
 
@@ -103,8 +112,11 @@ class Learner:
         return DistributedDataParallel(model, find_unused_parameters=idle, gradient_as_bucket_view=True)
 
     def _update(self, batch: Batch) -> Terms:
-        terms = self._passes(self._module, batch)
-        self._optimiser.update()
+        try:
+            terms = self._passes(self._module, batch)
+            self._optimiser.update()
+        finally:  # A step that fails may be taken again another way.
+            self._optimiser.drop_gradients()
         return terms
 
     def _passes(self, module: nn.Module, batch: Batch) -> Terms:
@@ -126,7 +138,7 @@ class Learner:
         return total
 
     @property
-    def _generator(self) -> Any:
+    def _generator(self) -> torch.Generator:
         device = self._ranks.device
         return (
             torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator

@@ -10,6 +10,7 @@ import torch
 
 from actuo.devices import has_bf16
 from actuo.errors import ActuoError
+from actuo.training.ranks import Ranks
 
 _RECOMPUTE_FROM = 1e9  # Weights.
 _COMPILE_FROM = 1e12  # Weights × steps, from which about a minute of compiling is won back.
@@ -36,9 +37,13 @@ class Machine:
     def recomputes(self, weights: int) -> bool:
         return weights >= _RECOMPUTE_FROM if self.recompute is None else self.recompute
 
-    def compiles(self, device: torch.device, weights: int, steps: int) -> bool:
+    def compiles(self, ranks: Ranks, work: int) -> bool:
+        """Unasked, only a lone process does: it alone can take a step again if compiling fails."""
+        device = ranks.device
         if self.compile is None:
-            return device.type == "cuda" and weights * steps >= _COMPILE_FROM and _can_compile(device)
+            return (
+                device.type == "cuda" and ranks.count == 1 and work >= _COMPILE_FROM and _can_compile(device)
+            )
         if self.compile and not _can_compile(device):
             raise ActuoError(
                 "--compile needs gcc and g++, and Triton on a GPU. Install them, or leave it out."

@@ -31,7 +31,7 @@ class Optimiser:
 
     @torch.no_grad()
     def update(self) -> None:
-        """Uses up the gradients. A weight that got none is left alone, and so are its moments."""
+        """A weight that got no gradient is left alone, and so are its moments."""
         gradients = {name: w.grad for name, w in self._weights.items() if w.grad is not None}
         norms = torch._foreach_norm(_rows(gradients, gradients))
         norm = self._ranks.sum_of_shards(torch.stack(norms).square().sum()).sqrt()
@@ -58,6 +58,8 @@ class Optimiser:
                 maximize=False,
                 grad_scale=excess,
             )
+
+    def drop_gradients(self) -> None:
         for weight in self._weights.values():
             weight.grad = None
 
