@@ -12,6 +12,7 @@ from actuo.control.tracker import Tracker
 from actuo.errors import ActuoError
 
 _MOST_PER_TICK = 0.4  # The highest frequency, in radians a tick, that feedback follows with room to spare.
+_WEAK_LEVERAGE = 0.1  # A singular value of the Jacobian, with lengths in reaches.
 _DAMPING_AGE_S = 0.02  # Impedance damping follows the pose, which changes little in this time.
 
 
@@ -112,6 +113,7 @@ class _ImpedanceServo(Servo):
             self._stiffness = np.concatenate([_positive("translation", law.translation, 3), turning])
             self._stiffness = self._stiffness[: 6 if self._size >= 6 else 3]
             self._spare_stiffness = turning.mean()
+            self._weights = np.repeat([arm.reach**-2, 1.0], 3)[: len(self._stiffness), None]
         else:
             self._stiffness = _positive("stiffness", law.stiffness, self._size)
         self._dynamics.torque(arm.home, 0 * arm.home, 0 * arm.home)
@@ -144,15 +146,17 @@ class _ImpedanceServo(Servo):
         """Damps each mode of vibration at this pose by the set ratio. Returns the highest, in rad/s."""
         if self._is_cartesian:
             jacobian = self._dynamics.jacobian()[: len(self._stiffness)]
-            spare = np.linalg.svd(jacobian)[2][len(jacobian) :]
-            self._joint_springs = self._spare_stiffness * spare.T @ spare
+            # Joint springs hold what the tool's spring cannot: spare motions, and those near a singularity.
+            leverage, motions = np.linalg.eigh(jacobian.T @ (self._weights * jacobian))
+            unheld = np.maximum(1 - leverage / _WEAK_LEVERAGE**2, 0.0)
+            self._joint_springs = (self._spare_stiffness * unheld * motions) @ motions.T
             stiffness = (jacobian.T * self._stiffness) @ jacobian + self._joint_springs
         else:
             stiffness = self._joint_springs = np.diag(self._stiffness)
         root = np.linalg.cholesky(self._dynamics.inertia())
         inverse = np.linalg.inv(root)
         squares, modes = np.linalg.eigh(inverse @ stiffness @ inverse.T)
-        frequencies = np.sqrt(np.maximum(squares, 1.0))  # At a singularity one mode has no spring at all.
+        frequencies = np.sqrt(np.abs(squares))
         shapes = root @ modes
         self._damping = (shapes * np.minimum(2 * self._ratio * frequencies, 1 / self._dt)) @ shapes.T
         return float(frequencies[-1])
