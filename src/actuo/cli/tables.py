@@ -91,3 +91,5 @@ def print_errors(summary: Mapping[str, Any]) -> None:
             for row in rows
         ],
     )
+    if summary["subtask_accuracy"] is not None:
+        print(f"Subtasks decoded word for word: {summary['subtask_accuracy']:.1%}")
