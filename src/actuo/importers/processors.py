@@ -14,6 +14,7 @@ from actuo.errors import ActuoError
 from actuo.hub import member
 from actuo.importers.base import pick, scaled_between, scaled_by, unscaled
 from actuo.nn.pretrained_files import WEIGHTS, TensorFiles
+from actuo.schema import from_plain
 from actuo.tokens.bpe import read_settings
 from actuo.weights import read_small_tensors
 
@@ -163,7 +164,7 @@ def _read_steps(path: Path, known: tuple[str, ...]) -> dict[str, _Step]:
                 f"{' at that place' * (name in known)}. It reads {', '.join(known)}, in that order."
             )
         allowed = known[known.index(name) + 1 :]
-        settings = entry.get("config") if isinstance(entry.get("config"), dict) else {}
+        settings = from_plain(dict[str, Any], entry.get("config", {}), f"{path}: {name}")
         steps[name] = pick(_Step, {**settings, "state_file": entry.get("state_file")}, f"{path}: {name}")
     return steps
 

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from operator import mul
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -78,9 +79,9 @@ class CameraEncoder(nn.Module):
         if self.film is not None:  # At first the instruction leaves pretrained features as they are.
             nn.init.zeros_(self.film.weight)
             nn.init.zeros_(self.film.bias)
-        # ImageNet's, as pretrained weights expect.
-        self.register_buffer("pixel_mean", 255 * torch.tensor([0.485, 0.456, 0.406]))
-        self.register_buffer("pixel_std", 255 * torch.tensor([0.229, 0.224, 0.225]))
+        # ImageNet's, as pretrained weights expect. In NumPy, as arithmetic on the meta device starts slowly.
+        self.register_buffer("pixel_mean", torch.tensor(255 * np.float32([0.485, 0.456, 0.406])))
+        self.register_buffer("pixel_std", torch.tensor(255 * np.float32([0.229, 0.224, 0.225])))
 
     def forward(self, frames: Tensor, text: Tensor | None) -> Tensor:
         """[B, T, H, W, 3] in 0-255 and text features [B, width] to [B, T, width]."""
