@@ -44,7 +44,9 @@ def check(policy, frame):
 
 
 def observation(frame, number):
-    return frame | {"state": frame["state"] + number / 10}
+    """Every third one continues a running chunk, so that batches mix both kinds."""
+    running = {"committed": np.full((2, 2), 0.5), "planned": np.full((4, 2), 0.6)} if number % 3 == 2 else {}
+    return frame | {"state": frame["state"] + number / 10} | running
 
 
 def test_requests_that_queue_run_together_and_each_gets_its_own_reply(

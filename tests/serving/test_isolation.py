@@ -2,11 +2,12 @@
 
 import socket
 import threading
+import tracemalloc
 from contextlib import ExitStack, suppress
 
 import numpy as np
 import pytest
-from servers import PATIENCE_S, close_code, get, greeted, refusal, serving
+from servers import PATIENCE_S, close_code, get, greeted, refusal, serving, wait_until
 from websockets.exceptions import ConnectionClosed
 from websockets.frames import Frame, Opcode
 
@@ -55,6 +56,18 @@ def test_beyond_the_memory_limit_the_client_that_holds_most_is_dropped(
             1013,
         )
         wait_for_metric(address, "actuo_buffered_bytes", 0)
+
+
+def test_a_message_that_was_answered_is_not_kept(beside_a_robot, frame):
+    address, request = beside_a_robot(), wire.pack(frame | {"unused": np.zeros(2 << 20, np.uint8)})
+    with ExitStack() as stack:
+        tracemalloc.start()
+        stack.callback(tracemalloc.stop)
+        for _ in range(5):
+            idle = stack.enter_context(greeted(address))
+            idle.send(request)
+            assert "actions" in wire.unpack(idle.recv(PATIENCE_S))
+        wait_until(lambda: tracemalloc.get_traced_memory()[0] < len(request))
 
 
 def test_a_client_that_reads_nothing_is_dropped(beside_a_robot, policy, frame, monkeypatch, wait_for_metric):

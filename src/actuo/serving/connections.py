@@ -130,12 +130,12 @@ class Connection(ServerConnection):
         self._count()
 
     def process_event(self, event: Event) -> None:
-        super().process_event(event)
-        if not isinstance(event, Frame):
-            return
-        if event.opcode in DATA_OPCODES:
+        if isinstance(event, Frame) and event.opcode in DATA_OPCODES:
             self._unanswered_bytes += len(event.data)
+            super().process_event(Frame(event.opcode, event.data, event.fin))
+            event.data = b""  # The parser keeps its last frame, which would hold a message for each client.
             return
+        super().process_event(event)
         second = int(self.loop.time())
         self._pings = self._pings + 1 if second == self._ping_second else 1
         self._ping_second = second

@@ -1,6 +1,7 @@
 """The server greets each client with the metadata, then gives one reply per observation."""
 
 import asyncio
+import gc
 import logging
 import os
 import resource
@@ -44,6 +45,10 @@ def serve_until_stopped(load: Callable[[], Policy], settings: Settings) -> None:
         async with PolicyServer(policy, settings, access).running() as address:
             for number in signals:
                 loop.add_signal_handler(number, stopping.set)
+            # Full collections then skip torch and the model. They become quick, and frequent enough that
+            # closed connections do not pile up.
+            gc.freeze()
+            gc.collect()
             logger.info("Serving at %s", address)
             await stopping.wait()
             for number in signals:
