@@ -35,9 +35,7 @@ _OTHER_FILES = 256  # Descriptors that the process needs besides its clients'.
 
 def serve_until_stopped(load: Callable[[], Policy], settings: Settings) -> None:
     """Drains and returns on SIGINT or SIGTERM. A second signal ends the process at once."""
-    access = Access(
-        settings, os.environ.get(wire.API_KEY_VARIABLE)
-    )  # Its mistakes need not wait for weights.
+    access = Access(settings, os.environ.get(wire.API_KEY_VARIABLE))  # Checked before the weights load.
     policy, signals = load(), (signal.SIGINT, signal.SIGTERM)
 
     async def run() -> None:
