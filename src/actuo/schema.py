@@ -49,7 +49,7 @@ def _convert(kind: Any, value: object, where: str) -> object:
         if origin is dict:
             return {key: _convert(arguments[1], item, f"{where}.{key}") for key, item in value.items()}
         return _build(kind, value, where)
-    if kind is float and type(value) is int:
+    if kind is float and type(value) is int and abs(value) < 1e308:
         return float(value)
     if type(value) is not kind or (isinstance(value, float) and not math.isfinite(value)):
         raise ActuoError(f"{where} must be {_WORDS[kind]}, not {value!r}.")

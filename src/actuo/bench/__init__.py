@@ -35,6 +35,7 @@ CASES = {
     "diffusion": "actuo.bench.engine:diffusion",
     "decoding": "actuo.bench.engine:decoding",
     "running": "actuo.bench.running:running",
+    "collect": "actuo.bench.collect:collection",
     "startup": "actuo.bench.startup:startup",
 }
 
