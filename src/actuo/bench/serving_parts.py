@@ -67,16 +67,18 @@ def serving_process(module: str, *arguments: str) -> Iterator[str]:
     command = [sys.executable, "-m", module, *arguments]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, errors="replace") as server:
         line, log = "", server.stderr or ()
+        relay = threading.Thread(target=sys.stderr.writelines, args=(log,))  # A full pipe would stall it.
         try:
             for line in log:
                 if address := re.match(r"Serving at (ws://\S+)", line):
-                    # A pipe that nobody reads would stall the server.
-                    threading.Thread(target=lambda: sys.stderr.writelines(log)).start()
+                    relay.start()
                     yield address[1]
                     return
             raise ActuoError(f"The server did not start: {line.strip()}")
         finally:
             server.terminate()
+            if relay.is_alive():
+                relay.join()
 
 
 async def greeted(address: str) -> ClientConnection:

@@ -49,6 +49,7 @@ def serve_until_stopped(load: Callable[[], Policy], settings: Settings) -> None:
             gc.collect()
             logger.info("Serving at %s", address)
             await stopping.wait()
+            gc.unfreeze()  # Or extension modules report their objects as leaked at exit.
             for number in signals:
                 signal.signal(number, signal.SIG_DFL)
 
