@@ -126,14 +126,11 @@ def with_sampling(manifest: Manifest, sampling: Mapping[str, object]) -> Manifes
 
 
 def _with_vocabulary(manifest: Manifest, folder: Path) -> Manifest:
-    vocabulary, rows = Vocabulary.load(folder), manifest.model.backbone.vocabulary
-    highest = max(vocabulary.end, *vocabulary.action_ids, *vocabulary.location_ids)
-    # A fitted vocabulary is made for its model; a pretrained one may have spare tokens or spare rows.
-    if (
-        manifest.wording is None
-        or highest >= rows
-        or (vocabulary.kind == "fitted" and vocabulary.size > rows)
-    ):
+    vocabulary, backbone, wording = Vocabulary.load(folder), manifest.model.backbone, manifest.wording
+    fits = max(vocabulary.end, *vocabulary.action_ids, *vocabulary.location_ids) < backbone.vocabulary
+    if backbone.numbers:  # It was made for its vocabulary. A pretrained one may have spare rows.
+        fits = vocabulary.size == backbone.vocabulary
+    if wording is None or not fits or (wording.action_tokens and not len(vocabulary.action_ids)):
         raise ActuoError(f"{folder / VOCABULARY} belongs to another policy. Copy the whole folder again.")
     return replace(manifest, vocabulary=vocabulary)
 

@@ -38,6 +38,8 @@ class Wording:
     def __post_init__(self) -> None:
         if not 0 < self.max_prompt <= 4096 or not 0 <= self.max_subtask <= MAX_ANSWER_TOKENS:
             raise ActuoError(f"A prompt may have up to 4,096 tokens, and a subtask {MAX_ANSWER_TOKENS}.")
+        if not 0 <= self.state_width <= self.max_prompt:
+            raise ActuoError(f"A state of {self.state_width} numbers does not fit a prompt.")
         if self.text_image_size is not None and not 0 < self.text_image_size <= 1024:
             raise ActuoError(f"--text-image-size must be from 1 to 1024, not {self.text_image_size}.")
 

@@ -41,7 +41,8 @@ def evaluate_on_data(
 ) -> DataResult:
     """Sets the policy beside the training episodes' mean action, and the last recorded action repeated.
 
-    With several instructions in the data, the policy is also run with each swapped for another.
+    With several instructions in the data, the policy is also run with each swapped for another. A policy
+    that decodes subtasks acts on its own, which are also set beside the data's labels.
     """
     if episodes < 1 or batch_size < 1 or seed < 0:
         raise ActuoError("--episodes and --batch-size must be at least 1, and --seed at least 0.")
@@ -62,12 +63,14 @@ def evaluate_on_data(
     predictor = _Predictor(policy, embodiment, robot, seed, batch_size)
     mean_action, horizon = _mean_action(robot, reference.actions), policy.metadata["horizon"]
     totals: dict[str, np.ndarray] = {}  # Summed errors, [horizon, dimensions]
-    counts, replays = np.zeros(horizon), []
+    counts, replays, subtasks = np.zeros(horizon), [], []
     with progress("Evaluating", len(table) * len(rewordings)) as advance:
         for episode, start, end in zip(unseen, table.starts, table.ends, strict=True):
+            replies = {name: predictor.replies(episode, words, advance) for name, words in rewordings.items()}
             predicted = {
-                name: predictor.chunks(episode, words, advance) for name, words in rewordings.items()
+                name: np.stack([reply["actions"] for reply in each]) for name, each in replies.items()
             }
+            subtasks += [reply.get("subtask", "") for reply in replies["policy"]]
             replays.append(Replay(episode.index, table.actions[start:end], predicted["policy"]))
             del replays[3:]
             rows = np.arange(start + 1, end)  # The first frame has no last action to repeat.
@@ -80,7 +83,16 @@ def evaluate_on_data(
             counts += real.sum(axis=0)
     summary = {"data": str(dataset.path), "embodiment": embodiment.name, "episodes": len(unseen)}
     summary |= {"episode_indices": [episode.index for episode in unseen], **_summarise(robot, totals, counts)}
+    decodes = policy.metadata.get("subtasks") and embodiment.name not in policy.metadata["task_as_subtask"]
+    summary["subtask_accuracy"] = _subtask_accuracy(table, subtasks) if decodes else None
     return DataResult(robot, replays, summary)
+
+
+def _subtask_accuracy(table: Table, decoded: Sequence[str]) -> float | None:
+    """The share of labelled frames whose label was decoded word for word, whatever the case and spacing."""
+    labels = (table.subtasks[number] for number in table.subtask_numbers)
+    right = [a.casefold().split() == b.casefold().split() for a, b in zip(decoded, labels, strict=True) if b]
+    return sum(right) / len(right) if right else None
 
 
 def action_errors(robot: Embodiment, guess: np.ndarray, truth: np.ndarray) -> np.ndarray:
@@ -149,17 +161,17 @@ class _Predictor:
         self._adapter = Adapter(embodiment, robot)
         self._seed, self._batch_size = seed, batch_size
 
-    def chunks(
+    def replies(
         self, episode: Episode, rewording: dict[str, str], advance: Callable[[int], None]
-    ) -> np.ndarray:
-        """[frames, horizon, size], through the same calls as a robot would make."""
+    ) -> list[dict[str, Any]]:
+        """One for each frame, in the robot's terms, through the same calls as a robot would make."""
         seeds = np.random.default_rng([self._seed, episode.index])
-        observations, chunks = self._observations(episode, rewording), []
+        observations, replies = self._observations(episode, rewording), []
         while batch := list(islice(observations, self._batch_size)):
-            replies = self._policy.infer_batch(batch, [int(seeds.integers(2**63)) for _ in batch])
-            chunks += [self._adapter.actions(reply["actions"]) for reply in replies]
+            given = self._policy.infer_batch(batch, [int(seeds.integers(2**63)) for _ in batch])
+            replies += [reply | {"actions": self._adapter.actions(reply["actions"])} for reply in given]
             advance(len(batch))
-        return np.stack(chunks)
+        return replies
 
     def _observations(self, episode: Episode, rewording: dict[str, str]) -> Iterator[dict[str, Any]]:
         history = History(self._policy.metadata["history"])

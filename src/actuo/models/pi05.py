@@ -30,10 +30,14 @@ class Pi05Config(VlaConfig):
     insulated: bool = False  # Whether the expert's gradient stops at the backbone's keys and values.
     # Whether the expert sees zeros in the dimensions that a robot lacks. The released weights see noise.
     masks_padding: bool = False
+    # Whether it gives the clean chunk, from which the velocity follows. A narrow expert learns that sooner.
+    predicts_clean: bool = False
 
     def __post_init__(self) -> None:
         if not (1 <= self.sampling_steps <= 100 and 0 <= self.temperature <= 2):
             raise ActuoError("Sampling steps must be from 1 to 100, and the temperature from 0 to 2.")
+        if not (1 <= self.draws <= 64 and self.max_committed >= 0):
+            raise ActuoError("Noise draws must be from 1 to 64, and committed steps from 0 up.")
         shared = ("depth", "key_heads", "head_size")
         if self.expert and any(getattr(self.expert, n) != getattr(self.backbone.language, n) for n in shared):
             raise ActuoError("The expert needs the backbone's depth, key heads and head size.")
@@ -81,13 +85,14 @@ class Pi05(Vla):
         chunk = noise[:, 0] * self.config.temperature
         layout = self.expert.transformer.layout(chunk, memory=self.read_prefix(observation))
         table = self._step_modulations() if self.step_modulations is None else self.step_modulations
-        committed, guide = self.continuation(observation)
+        (committed, guide), levels = self.continuation(observation), flow_levels(self.config.sampling_steps)
 
         def velocity(chunk: Tensor, step: int) -> Tensor:
             noisy, clean = table[:, step : step + 1], table[:, -1:]
-            return self._velocity(chunk, observation.action_mask, layout, noisy, clean, committed)
+            output = self._predict(chunk, observation.action_mask, layout, noisy, clean, committed)
+            return (chunk - output) / levels[step] if self.config.predicts_clean else output
 
-        return integrate(velocity, chunk, self.config.sampling_steps, guide)
+        return integrate(velocity, chunk, len(levels), guide)
 
     def _flow_loss(self, batch: Batch, prefix: Memory) -> Tensor:
         def drawn(tensor: Tensor) -> Tensor:
@@ -101,13 +106,13 @@ class Pi05(Vla):
         modulations = self.expert.modulations(torch.cat([levels, levels.new_zeros(1)]))
         layout = self.expert.transformer.layout(actions, memory=prefix)
         noisy = actions.lerp(noise, levels[:, None, None])
-        velocity = self._velocity(
+        output = self._predict(
             noisy, action_mask, layout, modulations[:, :-1], modulations[:, -1:], committed
         )
-        errors = (velocity - (noise - actions)).square()
+        errors = (output - (actions if self.config.predicts_clean else noise - actions)).square()
         return chunk_mean(errors, action_mask, drawn(batch.step_mask), committed)
 
-    def _velocity(
+    def _predict(
         self,
         chunk: Tensor,
         action_mask: Tensor,

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from actuo.errors import ActuoError
 from actuo.kernels.plain import Fusable
 from actuo.nn.numbers import Numbers, NumbersConfig
 from actuo.nn.transformer import Memory, Transformer, TransformerConfig
@@ -35,6 +36,16 @@ class BackboneConfig:
     template: Template = Template()
     numbers: NumbersConfig | None = None
 
+    def __post_init__(self) -> None:
+        marks = (self.template.opening, self.template.before, self.template.after)
+        if not (0 < self.vocabulary <= 1 << 22 and 0 < self.merge <= 32 and all(0 <= n <= 64 for n in marks)):
+            raise ActuoError(
+                "A backbone's vocabulary must be from 1 to 4,194,304, its merge from 1 to 32, and each part "
+                f"of its template at most 64, not {self.vocabulary}, {self.merge} and {marks}."
+            )
+        if self.numbers:
+            self.numbers.check(self.vocabulary)
+
 
 PALIGEMMA = BackboneConfig(
     VitConfig(siglip_layers(1152, 27, 4304, 16), patch=14, grid=16),
@@ -50,7 +61,7 @@ class Backbone(Fusable):
         super().__init__()
         self.config = config
         width = config.language.width
-        self.vision = Vit(config.vision)
+        self.vision = Vit(config.vision, width)
         self.connector = nn.Linear(
             config.merge**2 * config.vision.transformer.width, width, config.connector_bias
         )
@@ -63,9 +74,9 @@ class Backbone(Fusable):
     def matrices(self) -> Iterable[nn.Module]:
         return self.connector, self.embedding, *([] if self.head is None else [self.head])
 
-    def see(self, images: Tensor) -> Tensor:
+    def see(self, images: Tensor, words: Tensor | None = None) -> Tensor:
         """[N, P, P, 3] in 0-255 to tokens [N, count, width]."""
-        patches, merge = self.vision(images), self.config.merge
+        patches, merge = self.vision(images, words), self.config.merge
         side = images.shape[1] // self.config.vision.patch // merge
         merged = (
             patches.unflatten(1, (side, merge, side, merge))
@@ -94,14 +105,19 @@ class Backbone(Fusable):
     def read(self, images: Tensor, camera_mask: Tensor, prompt: Tensor) -> Memory:
         """The prefix: `images` [B, C, P, P, 3], then the prompt. Masked cameras take no position."""
         template, ids = self.config.template, (prompt - 1).clamp(min=0)
-        seen, text = self.see(images.flatten(0, 1)).unflatten(0, camera_mask.shape), self.embed(ids)
+        text, written, words = self.embed(ids), prompt > 0, None
         if self.numbers is not None:
-            text = self.numbers.read_state(ids, text)
+            text, is_state = self.numbers.read_state(ids, text)
+            words = (
+                functional.normalize((text * (written & ~is_state)[..., None]).sum(1)) * text.shape[2] ** 0.5
+            )
+            words = words[:, None].expand(-1, images.shape[1], -1).flatten(0, 1)
+        seen = self.see(images.flatten(0, 1), words).unflatten(0, camera_mask.shape)
         first, last = template.opening, template.opening + template.before + template.after
         if last > first:
             marks = text[:, None, first:last].expand(-1, seen.shape[1], -1, -1)
             seen = torch.cat([marks[:, :, : template.before], seen, marks[:, :, template.before :]], dim=2)
-        pictured, written = camera_mask[..., None].expand(seen.shape[:3]).flatten(1), prompt > 0
+        pictured = camera_mask[..., None].expand(seen.shape[:3]).flatten(1)
         tokens = torch.cat([text[:, :first], seen.flatten(1, 2), text[:, last:]], dim=1)
         real = torch.cat([written[:, :first], pictured, written[:, last:]], dim=1)
         return self.language(tokens, self.language.layout(tokens, real, template.causal), keys_only=True)[1]

@@ -10,6 +10,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from actuo.batch import pad_length
+from actuo.errors import ActuoError
+
 _STATE_WAVES = 12
 _SCALE_WAVES = 48
 _ANSWER_PLACES = 32
@@ -29,6 +32,11 @@ class NumbersConfig:
     dimensions: int  # and how many of those it may have.
     scales: tuple[Scale, ...]  # What answers are made of: the edges of boxes, and the bins of actions.
 
+    def check(self, vocabulary: int) -> None:
+        within = all(0 <= s.first < s.first + s.count <= vocabulary for s in (self.state, *self.scales))
+        if not (within and 0 <= self.dimensions <= 1 << 16 and len(self.scales) <= 16):
+            raise ActuoError(f"The tokens for numbers do not fit a vocabulary of {vocabulary}: {self}.")
+
 
 class Numbers(nn.Module):
     def __init__(self, config: NumbersConfig, width: int) -> None:
@@ -47,18 +55,19 @@ class Numbers(nn.Module):
             table = table.slice_scatter(rows.to(table.dtype), 0, scale.first, scale.first + scale.count)
         return table
 
-    def read_state(self, ids: Tensor, tokens: Tensor) -> Tensor:
-        """Replaces the `tokens` [B, T, width] of a state. Each dimension has a function of its own."""
+    def read_state(self, ids: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        """`tokens` [B, T, width] with a state's replaced, and which those are. Each dimension has its own."""
         scale, values = self.config.state, ids[:, : self.config.dimensions] - self.config.state.first
         count = values.shape[1]
         read = torch.einsum("bdk,dkw->bdw", _waves(values, scale.count, _STATE_WAVES, 1), self.state[:count])
         is_number = (values >= 0) & (values < scale.count)
         state = (read * self._gain).where(is_number[..., None], tokens[:, :count])
-        return torch.cat([state, tokens[:, count:]], dim=1)
+        return torch.cat([state, tokens[:, count:]], dim=1), pad_length(is_number, ids.shape[1])
 
     def place(self, places: Tensor) -> Tensor:
         """[T] to [T, width]. A token's place in an answer tells which dimension or which edge it is."""
-        return self.places[places.clamp(max=_ANSWER_PLACES - 1)] * self._gain
+        # The first place holds the prompt's last token, which must be read as it was there.
+        return self.places[places.clamp(max=_ANSWER_PLACES - 1)] * (self._gain * (places > 0)[:, None])
 
 
 def _waves(values: Tensor, count: int, waves: int, decay: float) -> Tensor:

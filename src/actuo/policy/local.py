@@ -28,7 +28,7 @@ Reply = dict[str, Any] | ActuoError
 class LocalPolicy(Policy):
     def __init__(self, manifest: Manifest, engine: Engine, embodiment: str | None = None) -> None:
         self._engine, self._prompter, language = engine, manifest.prompter, manifest.language
-        self._speaker = language and Speaker(manifest, language, engine)
+        self._speaker = None if language is None else Speaker(manifest, language, engine)
         self._longest_prompt = language.wording.max_prompt if language else MAX_PROMPT_BYTES
         self._takes_subtask = manifest.family == "pi05"
         self._robots = Robots([manifest.actor(codec) for codec in manifest.codecs], embodiment)

@@ -23,9 +23,10 @@ logger = logging.getLogger(__name__)
 FAMILIES = ("rt2", "pi05")
 BACKBONES = {"smol": "HuggingFaceTB/SmolVLM2-256M-Video-Instruct", "paper": "google/paligemma-3b-pt-224"}
 _COMPACT = BackboneConfig(
-    VitConfig(siglip_layers(64, 1, 128, 2), patch=16, grid=6, stem=(24, 48, 64)),
+    VitConfig(siglip_layers(64, 1, 128, 2), patch=16, grid=4, stem=(24, 48, 64)),
     TransformerConfig(96, 3, 128, heads=4, key_heads=2, head_size=24, activation="silu", rope_base=1000.0),
-    vocabulary=0,  # It is fitted to the data.
+    vocabulary=1,  # Until one is fitted to the data.
+    merge=2,
 )
 _SECOND_STAGE_FLOW_WEIGHT = 10.0
 
@@ -63,13 +64,13 @@ def _preset(family: str, sources: Sequence[Source], choices: Choices) -> Plan:
         return _pretrained(family, choices.backbone or BACKBONES[choices.preset], choices)
     if choices.preset not in (None, "compact") or choices.backbone:
         raise ActuoError(f"{family} has the presets compact, smol and paper. The last two take a --backbone.")
-    teaching = Teaching(
-        Wording("brief", max_prompt=512), fast_size=512, subtask_ratio=0.5, image_text_ratio=0.125
-    )
+    teaching = Teaching(Wording("brief", max_prompt=512), fast_size=512, image_text_ratio=0.125)
     schedule = _compact_schedule(sources)
     if family == "rt2":
         return Plan(family, VlaConfig(_COMPACT), 1, 1, 1, 64, "range", True, schedule, teaching=teaching)
-    model = Pi05Config(_COMPACT, None, 5, temperature=0.5, max_committed=4, draws=2, masks_padding=True)
+    model = Pi05Config(
+        _COMPACT, None, 5, temperature=0.5, max_committed=4, draws=2, masks_padding=True, predicts_clean=True
+    )
     return Plan(family, model, 1, 8, 2, 64, "quantile", True, schedule, teaching=teaching)
 
 
@@ -152,7 +153,8 @@ def _teaching(
     unlabelled = [source.path for source in sources if not any(source.training.subtasks)]
     if choices.subtasks and len(unlabelled) == len(sources):
         raise ActuoError("--subtasks needs data with subtask labels. Record them, or leave the option out.")
-    subtasks = plan.family == "pi05" and (method != "flow" if choices.subtasks is None else choices.subtasks)
+    usually = plan.family == "pi05" and (wording.subtasks or method != "flow")
+    subtasks = usually if choices.subtasks is None else choices.subtasks
     for path in unlabelled if subtasks else ():
         logger.info("%s has no subtask labels, so each task is its own subtask.", path)
     wording = replace(
@@ -201,11 +203,7 @@ def _two_stages(
     plan: Plan, sources: Sequence[Source], texts: Sequence[TextSource], choices: Choices
 ) -> list[Stage]:
     """The first has no expert, and all the robots. The second adds the expert, and may keep to one robot."""
-    assert plan.teaching is not None
-    total, from_scratch = (
-        plan.schedule.steps,
-        plan.model.backbone.numbers or not plan.model.backbone.vocabulary,
-    )
+    total, from_scratch = plan.schedule.steps, bool(plan.model.backbone.vision.stem)
     # The paper's first stage has 280,000 of 360,000 steps. From scratch, the expert needs most of the time.
     first = max(1, round(total * (0.2 if from_scratch else 7 / 9)))
     first = first if choices.first_stage_steps is None else choices.first_stage_steps

@@ -66,7 +66,9 @@ class Loader:
 
         def pinned(step: int) -> Batch:  # So that the training loop only has to start the copy.
             with torch.cuda.device(device):
-                return _bucketed(self.batch(step)).map(lambda tensor: tensor.contiguous().pin_memory())
+                return _bucketed(self.batch(step)).map(
+                    lambda t: t.contiguous().pin_memory() if t.numel() else t
+                )
 
         threads = min(_GPU_FEEDERS, cores())
         return map_ahead(pinned, steps, threads, ahead=_BATCHES_AHEAD * threads)
