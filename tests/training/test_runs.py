@@ -194,3 +194,14 @@ def test_a_chunk_wider_than_the_network_comes_out_free_of_noise(tmp_path, family
     run("train", family, "--data", data, "--out", tmp_path / "run", "--steps", 400, "--batch-size", 32)
     chunk = actuo.load_policy(tmp_path / "run").infer({"state": [0.5]}, seed=0)["actions"]
     assert np.abs(chunk - 0.5 * gains).mean() < 0.05
+
+
+def test_a_gpus_default_preset_stays_when_the_run_resumes_on_a_cpu(tmp_path, monkeypatch):
+    data = write_zarr(tmp_path / "arm.zarr", random_episodes(cameras=("top",)))
+    arguments = command(data, tmp_path / "run", "--image-size", 48, "--steps", 2, "--batch-size", 2)
+    with monkeypatch.context() as gpu:
+        gpu.setattr("actuo.recipes.pick_device", lambda _: torch.device("cuda"))
+        run(*arguments)
+    (tmp_path / "run" / "model.safetensors").unlink()
+    run(*arguments, "--device", "cpu")
+    assert load_checkpoint(tmp_path / "run")[0].model.network.width == 768

@@ -1,6 +1,6 @@
 """What is done to a model's repeated blocks to save memory or time. No weight changes its name."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
 from types import FunctionType
@@ -38,7 +38,7 @@ def compile_blocks(model: nn.Module) -> None:
     # A stack's first and last blocks differ from the rest, and so does each kind of pass over it.
     torch._dynamo.config.recompile_limit = _MAX_VARIANTS
     for module in _compilable(model):
-        kind = replace(module.config, depth=1) if isinstance(module, Block) else type(module)
+        kind = repr(replace(module.config, depth=1) if isinstance(module, Block) else type(module))
         module.forward = partial(_compiled_caller(kind), module.forward)
 
 
@@ -63,7 +63,7 @@ def _compilable(model: nn.Module) -> list[nn.Module]:
 
 
 @cache
-def _compiled_caller(kind: Hashable) -> Callable[..., Any]:
+def _compiled_caller(kind: str) -> Callable[..., Any]:
     """Each kind's has code of its own.
 
     The compiler remembers sizes by code object. If networks shared one, it would take their widths to vary,
@@ -73,7 +73,7 @@ def _compiled_caller(kind: Hashable) -> Callable[..., Any]:
     def call(forward: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
         return forward(*arguments, **named)
 
-    name = f"call_{crc32(repr(kind).encode())}"
+    name = f"call_{crc32(kind.encode())}"
     compiled = torch.compile(FunctionType(call.__code__.replace(co_name=name), globals()))
 
     def without_modes(*arguments: Any, **named: Any) -> Any:

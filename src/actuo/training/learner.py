@@ -132,17 +132,15 @@ class Learner:
             with _reducing(module, part is parts[-1]):
                 with self._autocast, part.noise:
                     terms = module(part.batch)
-                total |= {
-                    name: total.get(name, 0) + term for name, term in _backward(part.weigh(terms)).items()
-                }
+                for name, term in _backward(part.weigh(terms)).items():
+                    total[name] = total.get(name, 0) + term
         return total
 
     @property
     def _generator(self) -> torch.Generator:
-        device = self._ranks.device
-        return (
-            torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
-        )
+        if self._ranks.device.type == "cuda":
+            return torch.cuda.default_generators[self._ranks.device.index]
+        return torch.default_generator
 
     def _seed(self, *place: int) -> None:
         seed = int(np.random.SeedSequence([self._schedule.seed, *place]).generate_state(1, np.uint64)[0])

@@ -38,11 +38,13 @@ class Loop:
     def run(self, done: int, steps: int, save_every: int) -> None:
         leads, saved, began = self.ranks.leads, done, time.monotonic()
         recent: list[Terms] = []
+        note = ""
         curves = Curves(self.folder.logs if leads else None, done)
         batches = self.loader.batches(range(done, steps), self.ranks.device)
         with curves, closing(batches), progress("Training", steps, done, show=leads) as advance:
             for step, batch in enumerate(batches, done + 1):
                 recent.append(self.learner.step(batch, step - 1))
+                advance(1, note)
                 saving = step % save_every == 0 or step == steps
                 if not saving and step % _LOG_EVERY:
                     continue
@@ -50,7 +52,8 @@ class Loop:
                 self._check_finite(losses, saving, step, saved)
                 curves.add(step, {f"loss/{name}": loss for name, loss in losses.items()})
                 curves.add(step, {"learning_rate": self.learner.learning_rate(step - 1)})
-                advance(len(recent), f"loss {sum(losses.values()):.4f}")
+                note = f"loss {sum(losses.values()):.4f}"
+                advance(0, note)
                 recent.clear()
                 if saving:
                     saved = step

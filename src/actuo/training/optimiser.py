@@ -35,10 +35,10 @@ class Optimiser:
         gradients = {name: w.grad for name, w in self._weights.items() if w.grad is not None}
         norms = torch._foreach_norm(_rows(gradients, gradients))
         norm = self._ranks.sum_of_shards(torch.stack(norms).square().sum()).sqrt()
-        excess: Tensor | None = (norm / _MAX_GRADIENT_NORM).clamp(min=1)
-        if self._ranks.device.type == "mps":  # Its kernel takes no divisor.
+        excess = (norm / _MAX_GRADIENT_NORM).clamp(min=1)
+        folded = self._ranks.device.type != "mps"  # Whose kernel is not known to apply a divisor.
+        if not folded:
             torch._foreach_div_(list(gradients.values()), excess)
-            excess = None
         for is_matrix in (True, False):
             names = [name for name, gradient in gradients.items() if (gradient.ndim > 1) == is_matrix]
             if not names:
@@ -46,7 +46,10 @@ class Optimiser:
             steps = [self._steps[name] for name in names]
             torch._foreach_add_(steps, 1)
             torch._fused_adamw_(
-                *(_rows(each, names) for each in (self._weights, gradients, self._means, self._squares)),
+                _rows(self._weights, names),
+                _rows(gradients, names),
+                _rows(self._means, names),
+                _rows(self._squares, names),
                 [],
                 steps,
                 lr=self.rate,
@@ -56,7 +59,7 @@ class Optimiser:
                 eps=_EPSILON,
                 amsgrad=False,
                 maximize=False,
-                grad_scale=excess,
+                grad_scale=excess if folded else None,
             )
 
     def drop_gradients(self) -> None:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, distributed
 from torch.nn import functional
 
-from actuo.devices import pick_device
+from actuo.devices import keep_freed_memory, pick_device
 from actuo.errors import ActuoError
 
 _PATIENCE = timedelta(hours=2)  # A host with a cold cache decodes for long before its first step.
@@ -98,6 +98,7 @@ def join_ranks(device_name: str | None, shard: bool = False) -> Iterator[Ranks]:
         if device_name not in (None, "cpu", "cuda"):
             raise ActuoError("Under torchrun each process takes its own device: give --device cpu or cuda.")
         device = pick_device(f"cuda:{os.environ['LOCAL_RANK']}" if on_cuda else "cpu")
+    keep_freed_memory()
     if on_cuda:
         torch.cuda.set_device(device)
         torch.backends.cudnn.benchmark = True  # Every step has pictures of the same size.

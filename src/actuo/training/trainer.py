@@ -85,9 +85,8 @@ def _fit(stages: Sequence[Stage], folder: RunFolder, parent: Parent | None, rank
     for given, place in zip(stages, folders, strict=True):
         stage = replace(given, plan=as_recorded(given.plan, ranks.leaders(place.record)))
         manifest = fit_manifest(stage.plan, stage.sources, manifest, stage.texts)
-        runs.append(
-            _Run(stage, manifest, Configuration(stage.plan, _data_of(stage, manifest), origin), place)
-        )
+        configuration = Configuration(stage.plan, _data_of(stage, manifest), origin)
+        runs.append(_Run(stage, manifest, configuration, place))
         origin = f"a stage from {origin}"
     return runs
 
@@ -171,8 +170,8 @@ def _explaining_out_of_memory() -> Iterator[None]:
         yield
     except (torch.OutOfMemoryError, MemoryError) as error:
         raise ActuoError(
-            "Training ran out of memory. --recompute, a higher --accumulate, and --shard under torchrun all "
-            "need less for the same result; so does a lower --batch-size, or --lora, for another."
+            "Training ran out of memory. Give --recompute True, a higher --accumulate, or --shard under "
+            "torchrun, which all keep the result. Or else lower --batch-size or --image-size, or use --lora."
         ) from error
 
 
@@ -206,10 +205,8 @@ def _announce(stage: Stage, learner: Learner) -> None:
         )
     for text in stage.texts:
         logger.info("%s: %d image-text examples.", text.path, len(text.file))
-    weights = list(learner.model.parameters())
-    whole, trained = (
-        sum(w.numel() for w in weights if w.requires_grad or all_) / 1e6 for all_ in (True, False)
-    )
+    whole = sum(weight.numel() for weight in learner.model.parameters()) / 1e6
+    trained = sum(weight.numel() for weight in learner.model.parameters() if weight.requires_grad) / 1e6
     size = f"{whole:.1f}M" if trained == whole else f"{trained:.1f}M of {whole:.1f}M"
     schedule = stage.plan.schedule
     logger.info(
