@@ -71,10 +71,10 @@ class Cameras:
 
 
 def project(model: mujoco.MjModel, data: mujoco.MjData, camera: str, points: np.ndarray) -> np.ndarray:
-    """Points [N, 3] in front of the camera to [N, 2]: shares of its picture, from the top left corner."""
+    """Points [N, 3] to [N, 2]: shares of its picture, from the top left corner."""
     number = model.camera(camera).id
     seen = (points - data.cam_xpos[number]) @ data.cam_xmat[number].reshape(3, 3)
-    half_width = -seen[:, 2:] * np.tan(np.radians(model.cam_fovy[number]) / 2)
+    half_width = np.maximum(-seen[:, 2:], 1e-6) * np.tan(np.radians(model.cam_fovy[number]) / 2)
     return 0.5 + 0.5 * seen[:, :2] * (1, -1) / half_width
 
 

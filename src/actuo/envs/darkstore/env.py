@@ -150,7 +150,7 @@ class DarkStore(gymnasium.Env):
             "subtask": f"put the {name} in tote {TOTE_NAMES[request.tote]}"
             if is_picked
             else f"pick up the {name}",
-            "box.scene": self.world.box(product),
+            **{f"box.{camera}": self.world.box(product, camera) for camera in CAMERAS.values()},
             "target": np.array(
                 [self.world.scale * dx, self.world.scale * dy, np.cos(2 * yaw), np.sin(2 * yaw)], np.float32
             ),

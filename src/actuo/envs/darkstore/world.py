@@ -93,18 +93,17 @@ class World:
             totes=self.scene.totes,
         )
 
-    def box(self, product: int) -> np.ndarray:
-        """Left, top, right and bottom in the scene camera, as shares of it. Zeros if it is out of view."""
-        points = self.project(product, self._sizes[product] * _CORNERS).clip(0, 1)
+    def box(self, product: int, camera: str = "scene") -> np.ndarray:
+        """Left, top, right and bottom, as shares of the picture. Zeros if it is out of view."""
+        points = self.project(product, self._sizes[product] * _CORNERS, camera).clip(0, 1)
         low, high = points.min(axis=0), points.max(axis=0)
         return np.concatenate([low, high]).astype(np.float32) * (low < high).all()
 
-    def project(self, product: int, points: np.ndarray) -> np.ndarray:
-        """Points [N, 3] in a full-size product's own frame, to [N, 2] in the scene camera."""
+    def project(self, product: int, points: np.ndarray, camera: str = "scene") -> np.ndarray:
+        """Points [N, 3] in a full-size product's own frame, to [N, 2] in the camera's picture."""
         body = self.data.body(self._bodies[product])
-        return project(
-            self.model, self.data, "scene", body.xpos + self.scale * points @ body.xmat.reshape(3, 3).T
-        )
+        placed = body.xpos + self.scale * points @ body.xmat.reshape(3, 3).T
+        return project(self.model, self.data, camera, placed)
 
     def _flat(self, pose: Pose) -> np.ndarray:
         forward = pose.rotation[:, 0]
