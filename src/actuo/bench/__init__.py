@@ -36,6 +36,9 @@ CASES = {
     "decoding": "actuo.bench.engine:decoding",
     "running": "actuo.bench.running:running",
     "collect": "actuo.bench.collect:collection",
+    "train-diffusion": "actuo.bench.training:diffusion",
+    "train-pi05": "actuo.bench.training:pi05",
+    "train-lora": "actuo.bench.training:lora",
     "startup": "actuo.bench.startup:startup",
 }
 
