@@ -35,7 +35,7 @@ def play(env, act):
 
 def serving(env, products, tote):
     """The expert, given another request than the scene's."""
-    return lambda: env._action(expert.decide(env.now, Request(products, tote, "")))
+    return lambda: expert.decide(env.now, Request(products, tote, ""))
 
 
 @pytest.fixture
@@ -82,6 +82,12 @@ def test_the_full_control_rate_gives_the_same_motion(store):
             np.testing.assert_allclose(full.now.hand[:3], store.now.hand[:3], atol=0.004)
         assert full.now.held is not None
         assert play(full, full.expert_action)["is_success"]
+
+
+def test_the_expert_rights_a_tilted_hand(store):
+    store.step(np.array([0, 0, 0, 0.15, -0.15, 0, 0]))
+    assert play(store, store.expert_action)["is_success"]
+    assert store.world.robot.tool_pose.rotation[2, 2] < -np.cos(0.02)
 
 
 def test_a_grasp_holds_by_friction_alone(store):

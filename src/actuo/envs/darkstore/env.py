@@ -18,7 +18,7 @@ from actuo.errors import ActuoError
 STATE, LARGE = "observation.state", "observation.images.large"
 CAMERAS = {"observation.images.scene": "scene", "observation.images.wrist": "wrist"}
 STEPS_PER_PRODUCT = 120
-_MAX_MOVE, _MAX_TURN = 0.1, 0.5  # In one step: metres in the full-size cell, and radians.
+_MOST = (0.1, 0.1, 0.1, 0.5, 0.5, 0.5, 1)  # In one step: metres in the full-size cell, and radians.
 _PLAN_STEPS = 16
 _FILM_SIZE = 320
 
@@ -33,8 +33,9 @@ class DarkStore(gymnasium.Env):
         self._stock = stock_of(self.options.split, self.options.products)
         self.world = World(self.options.arm, self.options.tick_hz)
         self._cameras = CAMERAS if images else {}
-        most = np.array([_MAX_MOVE * self.world.scale] * 3 + [_MAX_TURN] * 3, np.float32)
-        self._bounds = np.append(-most, np.float32(0)), np.append(most, np.float32(1))
+        self._units = np.array([self.world.scale] * 3 + [1] * 4)  # Of the expert's actions.
+        most = (self._units * _MOST).astype(np.float32)
+        self._bounds = np.append(-most[:6], np.float32(0)), most
         self.action_space = spaces.Box(*self._bounds)
         letters = {letter for product in self._stock[0] for letter in product.name} | set(
             map(chr, range(32, 127))
@@ -66,9 +67,7 @@ class DarkStore(gymnasium.Env):
                 f"An action is seven finite numbers: a move, a turn and the grip. Not {action!r:.200}."
             )
         if self._is_demonstration:
-            action = self._action(
-                expert.disturb(self._command(action), self.now, self._noise, self.np_random)
-            )
+            action = self._units * expert.disturb(action / self._units, self.now, self._noise, self.np_random)
         action = np.clip(action, *self._bounds)
         self.world.step(action)
         self._steps, self._grip = self._steps + 1, action[6]
@@ -102,19 +101,12 @@ class DarkStore(gymnasium.Env):
         self.world.close()
 
     def expert_action(self) -> np.ndarray:
-        return self._action(expert.decide(self.now, self.scene.request))
+        return (self._units * expert.decide(self.now, self.scene.request)).astype(np.float32)
 
     def expert_chunk(self, committed: np.ndarray) -> np.ndarray:
         """[16, 7]: the actions that will run before this reply arrives, then the expert's."""
-        commands = expert.plan(self.now, self.scene.request, list(map(self._command, committed)), _PLAN_STEPS)
-        return np.stack([self._action(command) for command in commands])
-
-    def _action(self, command: expert.Command) -> np.ndarray:
-        move, grip = command
-        return np.array([*self.world.scale * move[:3], 0, 0, move[3], grip], np.float32)
-
-    def _command(self, action: np.ndarray) -> expert.Command:
-        return np.array([*action[:3] / self.world.scale, action[5]]), bool(action[6] > 0.5)
+        actions = expert.plan(self.now, self.scene.request, committed / self._units, _PLAN_STEPS)
+        return (self._units * actions).astype(np.float32)
 
     def _observation(self) -> dict[str, Any]:
         """Only what a real cell could sense."""

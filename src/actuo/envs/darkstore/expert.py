@@ -1,9 +1,8 @@
 """The scripted expert. It has no memory, so it carries on from wherever noise or a late reply leaves it.
 
-Lengths are metres in the full-size cell, and a step is a tenth of a second. A move is x, y, z and yaw.
+Actions are the environment's, but with lengths in the full-size cell. A move is x, y, z and yaw.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,18 +10,17 @@ import numpy as np
 from actuo.envs.darkstore.scene import Request
 from actuo.envs.darkstore.situation import OPEN_GAP, Situation
 
-Command = tuple[np.ndarray, bool]  # A move of the controller's target, and whether to grip.
-
-_GAIN = 0.7  # The share of the way to its goal that the target covers in a step,
-_MAX_MOVE, _MAX_RISE, _MAX_TURN = 0.05, 0.035, 0.3  # within these.
+_MOVE, _TILT, _GRIP = [0, 1, 2, 5], [3, 4], 6  # Columns of an action.
+_GAIN, _TILT_GAIN = 0.7, 0.3  # The share of the way to its goal that the target covers in a step,
+_MAX_MOVE, _MAX_RISE, _MAX_TURN = 0.05, 0.035, 0.24  # within these.
 _MAX_YAW = np.pi / 2 + 0.1  # Beyond it, the grasp half a turn away keeps the wrist from its stop.
 _CARRY_HEIGHT = 0.105  # A carried product clears the others, and the totes' walls.
 _CLEAR_HEIGHT = 0.065  # Below it, fingers that move sideways may hit something.
 _FUNNEL = 2.5  # The hand stays this many times as high above its grasp as it is wide of it.
-_GRASP_REACH, _GRASP_DEPTH, _RELEASE_REACH = 0.009, 0.009, 0.03
+_GRASP_REACH, _RELEASE_REACH = 0.009, 0.03
 _DROP_PLACES = np.array([[0, 0], [0, 0.075], [0, -0.075], [0, 0.04], [0, -0.04]])  # From the tote's centre.
 _FOLLOWING = 0.6  # The expert's model of the arm: the share of its lag that the hand makes up in a step,
-_FINGER_STEP = 0.02  # and how far the fingers open or close.
+_FINGER_STEP = 0.03  # and how far the fingers open or close.
 
 
 def next_product(now: Situation, request: Request) -> int:
@@ -37,57 +35,56 @@ def is_carrying(now: Situation, product: int) -> bool:
     return now.gripping and now.held == product
 
 
-def decide(now: Situation, request: Request) -> Command:
-    product = next_product(now, request)
+def decide(now: Situation, request: Request) -> np.ndarray:
+    product, action = next_product(now, request), np.zeros(7)
+    action[_TILT] = -_TILT_GAIN * now.tilt
     if is_carrying(now, product):
         goal = np.array([*_drop_place(now, request.tote, product), _CARRY_HEIGHT, 0])
-        return _towards(now, goal, 1), bool(_apart(now.hand, goal) > _RELEASE_REACH)
-    if now.tote_of(product) == request.tote:
-        return np.zeros(4), False
-    grasp = _grasp(now, product)
-    wide = max(_apart(pose, grasp) + 0.03 * abs(pose[3] - grasp[3]) for pose in (now.hand, now.target))
-    if now.gripping:  # Let the fingers close, unless they have passed the product or are not round it.
-        closing = now.held is None and now.gap > now.widths[product] - 0.012 and wide < 3 * _GRASP_REACH
-        if closing and now.hand[2] < grasp[2] + 3 * _GRASP_DEPTH:
-            return _towards(now, grasp, 0), True
-    height = _FUNNEL * max(wide - 0.6 * _GRASP_REACH, 0)
-    if now.gap < now.widths[product] + 0.015:  # Wait above it for the fingers to open.
-        height = max(height, 0.045)
-    goal = np.array([*grasp[:2], min(grasp[2] + height, _CARRY_HEIGHT), grasp[3]])
-    arrived = wide < _GRASP_REACH and now.hand[2] < grasp[2] + _GRASP_DEPTH
-    return _towards(now, goal, np.clip(wide / 0.02 - 1, 0, 1)), bool(arrived and not now.gripping)
+        action[_MOVE], action[_GRIP] = _towards(now, goal, 1), _apart(now.hand, goal) > _RELEASE_REACH
+    elif now.tote_of(product) != request.tote:
+        action[_MOVE], action[_GRIP] = _pick(now, product)
+    return action
 
 
-def plan(now: Situation, request: Request, committed: Sequence[Command], steps: int) -> list[Command]:
-    """The `committed` commands, then those that the expert expects to give after them."""
-    commands = list(committed[:steps])
+def plan(now: Situation, request: Request, committed: np.ndarray, steps: int) -> np.ndarray:
+    """[steps, 7]: the `committed` actions, then those that the expert expects to give after them."""
+    actions = list(committed[:steps])
     for step in range(steps):
-        if step == len(commands):
-            commands.append(decide(now, request))
-        now = _imagine(now, commands[step], next_product(now, request))
-    return commands
+        if step == len(actions):
+            actions.append(decide(now, request))
+        now = _imagine(now, actions[step], next_product(now, request))
+    return np.stack(actions)
 
 
-def disturb(command: Command, now: Situation, strength: float, random: np.random.Generator) -> Command:
-    """What is executed in a demonstration, which so shows how to recover. `command` is what is recorded."""
-    move, grip = command
-    is_low = now.target[2] < _CLEAR_HEIGHT
-    if random.random() < 0.4:
-        spread = (0.005, 0.005, 0.003, 0.06) if is_low else (0.016, 0.016, 0.008, 0.12)
-        move = move + strength * random.normal(0, spread)
+def disturb(action: np.ndarray, now: Situation, strength: float, random: np.random.Generator) -> np.ndarray:
+    """What is executed in a demonstration, which so shows how to recover. `action` is what is recorded."""
+    low, high = (0.005, 0.005, 0.003, 0.01, 0.01, 0.06, 0), (0.016, 0.016, 0.008, 0.02, 0.02, 0.12, 0)
+    spread = low if now.target[2] < _CLEAR_HEIGHT else high
+    action = action + strength * random.normal(0, spread) * (random.random() < 0.4)
     if now.target[2] < 0.09 and not now.gripping and random.random() < 0.015 * strength:
-        grip = True  # Too early.
-    return move, grip
+        action[_GRIP] = 1  # Too early.
+    return action
+
+
+def _pick(now: Situation, product: int) -> tuple[np.ndarray, bool]:
+    """The move, and whether to grip."""
+    x, y, z, yaw = now.products[product]
+    yaw += np.pi * round((now.target[3] - yaw) / np.pi)
+    grasp = np.array([x, y, max(z, now.lowest), yaw - np.pi * np.sign(yaw) * (abs(yaw) > _MAX_YAW)])
+    wide = max(_apart(pose, grasp) + 0.03 * abs(pose[3] - grasp[3]) for pose in (now.hand, now.target))
+    off, width = max(wide, now.hand[2] - grasp[2]), now.widths[product]
+    # Let the fingers close, unless they have passed the product or are not round it.
+    if now.gripping and now.held is None and now.gap > width - 0.012 and off < 3 * _GRASP_REACH:
+        return _towards(now, grasp, 0), True
+    height = _FUNNEL * max(wide - 0.6 * _GRASP_REACH, 0)
+    if now.gap < width + 0.015:  # Wait above it for the fingers to open.
+        height = max(height, 0.045)
+    goal = np.array([x, y, min(grasp[2] + height, _CARRY_HEIGHT), grasp[3]])
+    return _towards(now, goal, np.clip(wide / 0.02 - 1, 0, 1)), off < _GRASP_REACH and not now.gripping
 
 
 def _apart(first: np.ndarray, second: np.ndarray) -> float:
     return float(np.hypot(*(first[:2] - second[:2])))
-
-
-def _grasp(now: Situation, product: int) -> np.ndarray:
-    x, y, z, yaw = now.products[product]
-    yaw += np.pi * round((now.target[3] - yaw) / np.pi)
-    return np.array([x, y, max(z, now.lowest), yaw - np.pi * np.sign(yaw) * (abs(yaw) > _MAX_YAW)])
 
 
 def _drop_place(now: Situation, tote: int, product: int) -> np.ndarray:
@@ -107,16 +104,17 @@ def _towards(now: Situation, goal: np.ndarray, caution: float) -> np.ndarray:
     return move
 
 
-def _imagine(now: Situation, command: Command, product: int) -> Situation:
+def _imagine(now: Situation, action: np.ndarray, product: int) -> Situation:
     """One step on, roughly. Since plans are made often, only their first few steps have to be right."""
-    move, grip = command
-    target = now.target + move
+    target, grip = now.target + action[_MOVE], bool(action[_GRIP] > 0.5)
     hand = now.hand + _FOLLOWING * ((now.target + target) / 2 - now.hand)
     products, held = now.products.copy(), now.held if grip else None
     gap = float(np.clip(now.gap + (-_FINGER_STEP if grip else _FINGER_STEP), 0, OPEN_GAP))
+    is_round_it = np.linalg.norm(now.hand[:3] - products[product, :3]) < 0.03
     if held is not None:
         products[held] += hand - now.hand
         gap = now.gap
-    elif grip and gap <= now.widths[product] and np.linalg.norm(hand[:3] - products[product, :3]) < 0.02:
+    elif grip and gap <= now.widths[product] and is_round_it:
         held, gap = product, now.widths[product]
-    return replace(now, hand=hand, target=target, gap=gap, gripping=grip, products=products, held=held)
+    arm = replace(now, hand=hand, target=target, tilt=now.tilt + action[_TILT], gap=gap, gripping=grip)
+    return replace(arm, products=products, held=held)

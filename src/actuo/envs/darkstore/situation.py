@@ -16,6 +16,7 @@ class Situation:
 
     hand: np.ndarray  # The pose of the point between the fingers,
     target: np.ndarray  # and where the controller is taking it.
+    tilt: np.ndarray  # [2]: the target's lean from straight down, about x and y.
     gap: float  # Between the fingers.
     gripping: bool  # Whether the gripper was last told to close.
     lowest: float  # The hand's height at which the fingertips just clear the floor.

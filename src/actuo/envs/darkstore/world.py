@@ -78,10 +78,11 @@ class World:
         across = np.stack([-np.sin(yaws), np.cos(yaws)], axis=1)
         widest = np.abs(np.einsum("pi,pij->pj", across, axes[:, :2])).argmax(axis=1)
         speeds = np.linalg.norm(data.qvel[-6 * count :].reshape(count, 2, 3), axis=2)
-        touching = self._touching()
+        touching, target = self._touching(), self.controller.target
         return Situation(
             hand=self._flat(self.robot.tool_pose),
-            target=self._flat(self.controller.target),
+            target=self._flat(target),
+            tilt=target.rotation[[1, 0], 2] * (1, -1),
             gap=OPEN_GAP * self.robot.opening,
             gripping=self._gripping,
             lowest=0.005 + 0.016 * ARMS[self.arm.name].hand_scale / self.scale,
