@@ -213,6 +213,7 @@ def test_the_monitor_sees_each_kind_of_breach():
         (lambda: Controller(PANDA, JOINTS, 10).tick(), "call `reset`"),
         (lambda: Controller(PANDA, JOINTS, 10).reset([np.nan] * 7), "must be finite"),
         (lambda: Controller(PANDA, JOINTS, 10).reset([0.0]), "7 numbers"),
+        (lambda: Controller(PANDA, delta_pose_action(), 10).reset(PANDA.home), "where 'gripper' is"),
         (lambda: simulate(JOINTS).controller.tick(), "measured position and velocity"),
         (lambda: simulate(JOINTS).controller.send([0] * 6), "must be 7 numbers"),
         (lambda: simulate(JOINTS).controller.send("left"), "must be 7 numbers"),
@@ -231,15 +232,18 @@ def test_set_points_and_a_lift_keep_any_limits_at_any_rate(seed):
     lift, rate = Limits(0, 0.3), generator.choice((30, 100, 1000))
     action = (Part("joints", size=4), Part("lift", size=1))
     controller = Controller(limits, action, 30, Settings(rate, passthrough={"lift": lift}, log_events=False))
-    controller.reset(np.zeros(4))
+    start = np.array([0, 50, 103, -101.0])  # Parked beyond two ends of the range.
+    controller.reset(start, {"lift": 0.2})
     monitors = Monitor(limits, 1 / rate), Monitor(lift, 1 / rate)
-    monitors[0].reset(np.zeros(4))
-    monitors[1].reset(np.zeros(1))
+    monitors[0].reset(start)
+    monitors[1].reset(np.array([0.2]))
     for _ in range(3000):
         if generator.random() < 10 / rate:
             controller.send(
                 generator.uniform(-200, 200, 5)
             ) if generator.random() < 0.9 else controller.stop()
+        elif generator.random() < 0.5 / rate:
+            controller.go_home(np.zeros(4))
         command = controller.tick()
         monitors[0].record(command)
         monitors[1].record(command._replace(position=command.others["lift"]))

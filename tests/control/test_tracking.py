@@ -21,7 +21,7 @@ PANDA = load_arm("panda")
 
 def started(action, robot=PANDA, fps=10, position=None, **settings):
     controller = Controller(robot, action, fps, Settings(**{"rate": 200} | settings))
-    controller.reset(robot.home if position is None else position)
+    controller.reset(robot.home if position is None else position, controller.usual_others)
     return controller
 
 
@@ -126,6 +126,14 @@ def test_a_delta_may_add_to_the_measured_pose():
     np.testing.assert_allclose(controller.target.position - start, [0.01, 0, 0], atol=1e-9)
 
 
+def test_turns_that_five_joints_cannot_make_do_not_wind_up():
+    controller = started(delta_pose_action(), load_arm("so101"))
+    for _ in range(40):
+        controller.send([0, 0, 0, 0.05, 0, 0, 1])
+        commands = [controller.tick() for _ in range(20)]
+    assert np.linalg.norm(controller.tool_pose(commands[-1].position).turn_to(controller.target)) < 0.6
+
+
 def test_joint_velocities_are_held_and_add_up():
     controller = started((Part("a", size=7, unit="deg/s", mode="velocity"),))
     commands = play(controller, [[30, 0, 0, 0, 0, 0, -15]] * 10)
@@ -182,7 +190,7 @@ def test_a_base_and_a_lift_pass_through_within_their_own_limits():
 def test_a_lift_driven_by_velocity_stops_at_its_end():
     action = (*delta_pose_action(), Part("c", "lift", size=1, mode="velocity"))
     controller = started(action, passthrough={"lift": Limits(0, 0.2, velocity=0.2)})
-    controller.reset(PANDA.home, {"lift": 0.15})
+    controller.reset(PANDA.home, {"lift": 0.15, "gripper": 1})
     speeds = [command.others["lift"] for command in play(controller, [[0, 0, 0, 0, 0, 0, 1, 0.1]] * 20)]
     assert np.sum(speeds) * controller.dt == pytest.approx(0.05, abs=1e-4)
 

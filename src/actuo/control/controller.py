@@ -94,7 +94,11 @@ class Controller:
         self._is_started = False
 
     def reset(self, position: ArrayLike, others: Mapping[str, ArrayLike] | None = None) -> None:
-        """Starts at rest at the measured joints. `others` is as in `Command`: by default open, and zero."""
+        """Starts at rest at the measured joints.
+
+        `others` gives by part each gripper's opening, and the position of whatever else has one.
+        """
+        self._is_started = False
         self._measured = finite_vector("The joints' starting position", position, len(self.limits))
         self._guide.reset(self._measured)
         self._began_at = self._measured  # An action with no rotation keeps the orientation of these joints.
@@ -186,6 +190,11 @@ class Controller:
     def at_rest(self) -> bool:
         """Whether every set-point has stopped, with nowhere left to go."""
         return self._guide.at_rest and all(channel.at_rest for channel in self._channels)
+
+    @property
+    def usual_others(self) -> dict[str, np.ndarray]:
+        """A start for a simulation: grippers open, and the rest as near zero as their limits allow."""
+        return {channel.name: channel.usual_start for channel in self._channels}
 
     @property
     def target(self) -> Pose:

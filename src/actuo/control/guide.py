@@ -17,6 +17,7 @@ _STEP_S = 0.07  # Between waypoints. Joints move linearly from one to the next, 
 _LEAST_GRACE, _FIRST_GRACE, _MOST_GRACE = 0.04, 0.14, 0.33
 # A joint is blocked when it trails its set-point by this much travel at full speed, and share of its range.
 _FOLLOWING_S, _FOLLOWING_SHARE = 0.1, 0.025
+_MOST_TURN_LEAD = 0.5  # rad
 _TORQUE_SHARE, _LEAST_EFFORT = 0.9, 0.1
 _REACHED_M, _REACHED_RAD = 5e-4, 4e-3
 
@@ -70,9 +71,16 @@ class Guide:
         return self._goal if isinstance(self._goal, np.ndarray) and not self._fell_short else self.tracker.end
 
     def last_pose(self) -> Pose:
-        if isinstance(self._goal, Pose) and not self._fell_short:
+        if not isinstance(self._goal, Pose) or self._fell_short:
+            return self.pose(self.tracker.end)
+        if self._solver is None or self._solver.holds_orientation:
             return self._goal
-        return self.pose(self.tracker.end)
+        # An orientation that yields is kept, so that it returns when it can, but only so far ahead.
+        reached = self.pose(self.tracker.end)
+        turn = reached.turn_to(self._goal)
+        if length(turn) <= _MOST_TURN_LEAD:
+            return self._goal
+        return reached.moved(self._goal.position - reached.position, turn * _MOST_TURN_LEAD / length(turn))
 
     def head_for(self, goal: np.ndarray | Pose, period: float) -> None:
         """Covers the way to `goal` in `period` seconds, if the limits allow."""

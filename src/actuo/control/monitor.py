@@ -25,10 +25,13 @@ class Monitor:
         self._peaks: dict[str, float] = {}
         self._commands: list[Command] = []
         self._measured: list[tuple[np.ndarray, np.ndarray]] = []
+        self._lower, self._upper = limits.lower, limits.upper
         self._before = np.empty((0, len(limits)))
 
     def reset(self, position: np.ndarray) -> None:
-        """Clears the counts. The arm is at rest at `position`."""
+        """Clears the counts. The arm is at rest at `position`, and may start beyond a joint's range."""
+        self._lower = np.minimum(self._limits.lower, position) - 1e-9
+        self._upper = np.maximum(self._limits.upper, position) + 1e-9
         for record in (self._counts, self._peaks, self._commands, self._measured):
             record.clear()
         self._before = np.tile(position, (3, 1))
@@ -73,7 +76,7 @@ class Monitor:
         self._measured.clear()
 
     def _check_places(self, prefix: str, positions: np.ndarray) -> None:
-        inside = (positions >= self._limits.lower - 1e-9) & (positions <= self._limits.upper + 1e-9)
+        inside = (positions >= self._lower) & (positions <= self._upper)
         self._counts[f"{prefix}position"] += int((~inside.all(axis=1)).sum())
         if self._box and self._kinematics:
             points = np.array([self._kinematics.point(joints).tolist() for joints in positions])

@@ -7,6 +7,7 @@ from actuo.control.actions import Slot
 from actuo.control.events import Events
 from actuo.control.limits import Limits, finite_vector, vector
 from actuo.control.tracker import Tracker
+from actuo.errors import ActuoError
 
 _GRIPPER = Limits(0.0, 1.0, velocity=5.0, acceleration=100.0, jerk=5000.0)  # In whole strokes.
 
@@ -30,15 +31,18 @@ class Channel:
         if self._tracks_velocity:
             limits = Limits(-limits.velocity, limits.velocity, limits.acceleration, limits.jerk)
         self.tracker = Tracker(limits, dt, margin_s=0.0)
-        self.reset(None)
+        # Where a simulation starts it. Real hardware is wherever it is measured to be.
+        self.usual_start = np.clip(float(self._is_gripper), self.tracker.lower, self.tracker.upper)
+        self.reset(self.usual_start)
 
     def reset(self, value: ArrayLike | None) -> None:
-        tracker = self.tracker
-        if value is None or self._tracks_velocity:
-            value = np.clip(1.0 if self._is_gripper else 0.0, tracker.lower, tracker.upper)
+        if self._tracks_velocity:
+            value = 0.0
+        elif value is None:  # A guess would be commanded at the first tick, as a jump.
+            raise ActuoError(f"The controller must be told where {self.name!r} is at the start: measure it.")
         name, size = f"The position of {self.name!r}", self._slot.part.size
         self._target = finite_vector(name, vector(name, value, size), size)
-        tracker.reset(self._target)
+        self.tracker.reset(self._target)
         self._duration, self._is_pending = 0.0, False
 
     def send(self, action: np.ndarray, period: float) -> None:

@@ -59,7 +59,8 @@ class SimulatedArm:
     def reset(self, joints: ArrayLike | None = None, opening: float = 1.0) -> None:
         """Puts the arm at rest, by default at home, and clears the counts. The rest of the scene is kept."""
         position = self.arm.home if joints is None else vector("`joints`", joints, len(self.arm.joints))
-        self.controller.reset(position, {self._gripper_part or "": opening})
+        gripper = {self._gripper_part: np.array([opening])} if self._gripper_part else {}
+        self.controller.reset(position, self.controller.usual_others | gripper)
         self.controller.events.clear()
         self.monitor.reset(position)
         self._qpos[self._positions], self._qvel[self._velocities] = position, 0.0
