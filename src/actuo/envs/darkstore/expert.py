@@ -17,7 +17,7 @@ _MAX_YAW = np.pi / 2 + 0.1  # Beyond it, the grasp half a turn away keeps the wr
 _CARRY_HEIGHT = 0.105  # A carried product clears the others, and the totes' walls.
 _CLEAR_HEIGHT = 0.065  # Below it, fingers that move sideways may hit something.
 _FUNNEL = 2.5  # The hand stays this many times as high above its grasp as it is wide of it.
-_GRASP_REACH, _RELEASE_REACH = 0.009, 0.03
+_TURN_REACH, _GRASP_REACH, _RELEASE_REACH = 0.16, 0.009, 0.03
 _DROP_PLACES = np.array([[0, 0], [0, 0.075], [0, -0.075], [0, 0.04], [0, -0.04]])  # From the tote's centre.
 _FOLLOWING = 0.6  # The expert's model of the arm: the share of its lag that the hand makes up in a step,
 _FINGER_STEP = 0.03  # and how far the fingers open or close.
@@ -58,7 +58,7 @@ def plan(now: Situation, request: Request, committed: np.ndarray, steps: int) ->
 
 def disturb(action: np.ndarray, now: Situation, strength: float, random: np.random.Generator) -> np.ndarray:
     """What is executed in a demonstration, which so shows how to recover. `action` is what is recorded."""
-    low, high = (0.005, 0.005, 0.003, 0.01, 0.01, 0.06, 0), (0.016, 0.016, 0.008, 0.02, 0.02, 0.12, 0)
+    low, high = (0.005, 0.005, 0.003, 0.01, 0.01, 0.08, 0), (0.016, 0.016, 0.008, 0.02, 0.02, 0.2, 0)
     spread = low if now.target[2] < _CLEAR_HEIGHT else high
     action = action + strength * random.normal(0, spread) * (random.random() < 0.4)
     if now.target[2] < 0.09 and not now.gripping and random.random() < 0.015 * strength:
@@ -80,7 +80,10 @@ def _pick(now: Situation, product: int) -> tuple[np.ndarray, bool]:
     if now.gap < width + 0.015:  # Wait above it for the fingers to open.
         height = max(height, 0.045)
     goal = np.array([x, y, min(grasp[2] + height, _CARRY_HEIGHT), grasp[3]])
-    return _towards(now, goal, np.clip(wide / 0.02 - 1, 0, 1)), off < _GRASP_REACH and not now.gripping
+    move = _towards(now, goal, np.clip(wide / 0.02 - 1, 0, 1))
+    # It turns only once the wrist camera shows how the product lies, or a policy could not tell why.
+    move[3] *= np.clip(2 - 2 * _apart(now.hand, grasp) / _TURN_REACH, 0, 1)
+    return move, off < _GRASP_REACH and not now.gripping
 
 
 def _apart(first: np.ndarray, second: np.ndarray) -> float:
