@@ -10,11 +10,10 @@ from torch import Tensor
 
 from actuo.batch import Batch, Observation, Shapes
 from actuo.errors import ActuoError
-from actuo.kernels.plain import KeysValues
 from actuo.models.chunk import chunk_mean, chunk_targets, step_weights
 from actuo.models.continuation import Committed
 from actuo.models.flow import flow_levels, integrate
-from actuo.models.vla import Vla, VlaConfig
+from actuo.models.vla import Vla, VlaConfig, map_memory
 from actuo.nn.expert import ActionExpert
 from actuo.nn.transformer import Layout, Memory, TransformerConfig
 
@@ -32,6 +31,9 @@ class Pi05Config(VlaConfig):
     masks_padding: bool = False
     # Whether it gives the clean chunk, from which the velocity follows. A narrow expert learns that sooner.
     predicts_clean: bool = False
+    # Each step of a chunk counts this much against the one before. The first steps are those that run, and
+    # their errors would otherwise drown in those of the later ones, which are harder to foresee.
+    discount: float = 1.0
 
     def __post_init__(self) -> None:
         if not (1 <= self.sampling_steps <= 100 and 0 <= self.temperature <= 2):
@@ -99,17 +101,21 @@ class Pi05(Vla):
             return tensor if self.config.draws == 1 else torch.cat([tensor] * self.config.draws)
 
         actions, action_mask = drawn(chunk_targets(batch)), drawn(batch.observation.action_mask)
-        prefix = Memory([KeysValues(*map(drawn, layer)) for layer in prefix.layers], drawn(prefix.real))
         noise = torch.randn_like(actions)
         levels = 0.001 + 0.999 * torch.rand(len(actions), device=actions.device) ** (1 / 1.5)  # Beta(1.5, 1)
         committed = Committed.draw(actions, self.max_committed)
         modulations = self.expert.modulations(torch.cat([levels, levels.new_zeros(1)]))
-        layout = self.expert.transformer.layout(actions, memory=prefix)
+        layout = self.expert.transformer.layout(actions, memory=map_memory(prefix, drawn))
         noisy = actions.lerp(noise, levels[:, None, None])
         output = self._predict(
             noisy, action_mask, layout, modulations[:, :-1], modulations[:, -1:], committed
         )
         errors = (output - (actions if self.config.predicts_clean else noise - actions)).square()
+        if self.config.discount != 1:
+            settled = 0 if committed is None else committed.mask.sum(1, keepdim=True)
+            steps = torch.arange(actions.shape[1], device=actions.device)
+            weights = self.config.discount ** (steps - settled).clamp(min=0)
+            errors = errors * (weights / (self.config.discount**steps).mean())[..., None]
         return chunk_mean(errors, action_mask, drawn(batch.step_mask), committed)
 
     def _predict(

@@ -1,11 +1,13 @@
 """What RT-2 and π0.5 share: a vision-language backbone that learns to answer in tokens."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor, nn
 
 from actuo.batch import Batch, Exchange, Observation, Shapes
+from actuo.kernels.plain import KeysValues
 from actuo.models.base import Model
 from actuo.nn import augment
 from actuo.nn.backbone import Backbone, BackboneConfig
@@ -62,15 +64,12 @@ class Vla(Model):
     def token_terms(self, batch: Batch, prefix: Memory) -> dict[str, Tensor]:
         """All of the loss that the backbone has by itself. `prefix` is that of the batch's observation."""
         terms, prompt = {}, batch.observation.prompt
-        if batch.tokens is not None or self.labeller is not None:
-            hidden = self.backbone.predict(
-                prefix, prompt, prompt[:, :1] if batch.tokens is None else batch.tokens
-            )
-            if batch.tokens is not None:
-                terms["tokens"] = token_loss(hidden, self.backbone.rows(), batch.tokens)
-            if self.labeller is not None and batch.labels is not None and batch.label_mask is not None:
-                errors = (self.labeller(hidden[:, 0]).float() - batch.labels).abs().where(batch.label_mask, 0)
-                terms["labels"] = errors.sum() / batch.label_mask.sum().clamp(min=1)
+        if batch.tokens is not None:
+            terms["tokens"] = self._token_loss(prefix, prompt, batch.tokens)
+        if self.labeller is not None and batch.labels is not None and batch.label_mask is not None:
+            hidden = self.backbone.predict(prefix, prompt, prompt[:, :1])[:, 0]
+            errors = (self.labeller(hidden).float() - batch.labels).abs().where(batch.label_mask, 0)
+            terms["labels"] = errors.sum() / batch.label_mask.sum().clamp(min=1)
         return terms | {name: self._answer_loss(exchange) for name, exchange in batch.exchanges.items()}
 
     def loss_sizes(self, batch: Batch) -> dict[str, Tensor]:
@@ -80,5 +79,18 @@ class Vla(Model):
 
     def _answer_loss(self, exchange: Exchange) -> Tensor:
         prefix = self.read_prefix(exchange.observation, movable=False)  # The answer may say where things are.
-        hidden = self.backbone.predict(prefix, exchange.observation.prompt, exchange.answer)
-        return token_loss(hidden, self.backbone.rows(), exchange.answer)
+        return self._token_loss(prefix, exchange.observation.prompt, exchange.answer)
+
+    def _token_loss(self, prefix: Memory, prompt: Tensor, answer: Tensor) -> Tensor:
+        if answer.is_cpu and 0 < len(rows := answer[:, 0].nonzero()[:, 0]) < len(answer):
+            # Rows with no answer add nothing. A GPU would have to wait to leave them out.
+            prefix, prompt, answer = (
+                map_memory(prefix, lambda tensor: tensor[rows]),
+                prompt[rows],
+                answer[rows],
+            )
+        return token_loss(self.backbone.predict(prefix, prompt, answer), self.backbone.rows(), answer)
+
+
+def map_memory(memory: Memory, change: Callable[[Tensor], Tensor]) -> Memory:
+    return Memory([KeysValues(*map(change, layer)) for layer in memory.layers], change(memory.real))

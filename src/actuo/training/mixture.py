@@ -74,7 +74,8 @@ def _loader(
     draw: _Draw,
 ) -> Loader:
     language, teaching = manifest.language, plan.teaching
-    samples = [Samples(share.table, share.actor, advance, manifest.prompter) for share in shares]
+    every = teaching.spell_every if teaching else 1
+    samples = [Samples(share.table, share.actor, advance, manifest.prompter, every) for share in shares]
     weights = [share.weight for share in shares]
     if language is None or teaching is None:
         return Loader(samples, weights, *draw.at(1, 0))

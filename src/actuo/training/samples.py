@@ -69,9 +69,16 @@ class Samples(Frames):
     """Observations, with the chunks that followed."""
 
     def __init__(
-        self, table: Table, codec: Codec, advance: Advance = lambda _: None, prompter: Prompter | None = None
+        self,
+        table: Table,
+        codec: Codec,
+        advance: Advance = lambda _: None,
+        prompter: Prompter | None = None,
+        spell_every: int = 1,
     ) -> None:
+        """Where chunks are learned as tokens, one sample in `spell_every` has them."""
         super().__init__(table, codec, advance)
+        self._spell_every = spell_every
         self._prompter, self._language = prompter, prompter if isinstance(prompter, Language) else None
 
     def batch(self, rows: np.ndarray, generator: np.random.Generator) -> Batch:
@@ -89,7 +96,11 @@ class Samples(Frames):
         if language is None or not language.wording.action_tokens:
             return batch
         ends = rows + codec.shapes.horizon >= table.ends[table.episode_of(rows)]
-        return replace(batch, tokens=language.spell(codec.unpadded(actions, real, rest), ends))
+        chosen = slice(None, None, self._spell_every)
+        spelt = language.spell(codec.unpadded(actions, real, rest)[chosen], ends[chosen])
+        tokens = spelt.new_zeros(len(rows), spelt.shape[1])
+        tokens[chosen] = spelt
+        return replace(batch, tokens=tokens)
 
     def _subtasks(self, rows: np.ndarray, generator: np.random.Generator) -> tuple[list[str], torch.Tensor]:
         """Each row's subtask, some of them mistimed, and whether it is plainly done."""
@@ -142,6 +153,5 @@ class TextSamples:
     def batch(self, rows: np.ndarray, generator: np.random.Generator) -> Exchange:
         pictures, examples = zip(*(self._load(row, self._size) for row in rows.tolist()), strict=True)
         observation = self._language.asking(np.stack(pictures), [example.prompt for example in examples])
-        return Exchange(
-            observation, pack(self._language.vocabulary.answer(e.answer, e.boxes) for e in examples)
-        )
+        answers = (self._language.vocabulary.answer(example.answer, example.boxes) for example in examples)
+        return Exchange(observation, pack(answers))

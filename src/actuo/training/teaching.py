@@ -29,6 +29,7 @@ class Teaching:
     # For each robot sample in a batch, so many questions for the subtask, and so many image-text examples.
     subtask_ratio: float = 0.25
     image_text_ratio: float = 0.5
+    spell_every: int = 1  # One robot sample in so many has its chunk as tokens too.
 
 
 def with_language(
