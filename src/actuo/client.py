@@ -1,10 +1,12 @@
 """A policy behind `actuo serve`, or behind any server of openpi's protocol."""
 
 import os
+import socket
 import ssl
 import threading
+import time
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,7 @@ from actuo.errors import ActuoError
 from actuo.interface import ASK_KEY, Policy, check_is_mapping
 
 _OTHER_KEYS = ("prompt", "embodiment", "subtask", "committed", "planned", ASK_KEY)
+_PING_AFTER_S, _PONG_S = 1.0, 5.0
 
 
 class _Lost(ActuoError):
@@ -35,6 +38,7 @@ class RemotePolicy(Policy):
         self._open = ExitStack()
         self._connection: ClientConnection | None = None
         self._greeting: bytes | None = None
+        self._keys: set[str] = set()  # Those that the policy uses, if its server says.
         try:
             self._connect()
         except BaseException:
@@ -69,7 +73,9 @@ class RemotePolicy(Policy):
                 raise
 
     def close(self) -> None:
-        self._connection = None
+        connection, self._connection = self._connection, None
+        if connection and self._lock.locked():
+            _sever(connection)
         self._open.close()
 
     def _used(self, observation: Mapping[str, Any]) -> dict[str, Any]:
@@ -89,10 +95,17 @@ class RemotePolicy(Policy):
         return self._ask(self._connect(), request)
 
     def _ask(self, connection: ClientConnection, request: memoryview) -> bytes:
+        # Sending has no timeout of its own, and blocks for good if the server stops reading.
+        deadline = time.monotonic() + self._timeout_s
+        timer = threading.Timer(self._timeout_s, _sever, (connection,))
+        timer.daemon = True
+        timer.start()
         try:
             connection.send(request)
         except ConnectionClosed as error:
-            raise _Lost(self._address) from error
+            raise (self._no_reply() if time.monotonic() >= deadline else _Lost(self._address)) from error
+        finally:
+            timer.cancel()
         return self._receive(connection)
 
     def _connect(self) -> ClientConnection:
@@ -133,12 +146,26 @@ class RemotePolicy(Policy):
             raise ActuoError(f"{wire.CA_FILE_VARIABLE} must name a PEM certificate: {error}") from error
 
     def _receive(self, connection: ClientConnection) -> bytes:
+        deadline = time.monotonic() + self._timeout_s
         try:
-            message = connection.recv(self._timeout_s)
-        except TimeoutError as error:
-            raise ActuoError(f"{self._address} gave no reply within {self._timeout_s:g} s.") from error
+            while (left := deadline - time.monotonic()) > 0:
+                with suppress(TimeoutError):
+                    message = connection.recv(min(left, _PING_AFTER_S))
+                    if isinstance(message, str):  # The protocol's form of an error.
+                        raise ActuoError(message)
+                    return message
+                # A dead host closes nothing. Our server answers pings while it computes, unlike openpi's.
+                if self._keys and left > _PONG_S and not connection.ping().wait(_PONG_S):
+                    _sever(connection)
         except ConnectionClosed as error:
             raise _Lost(self._address) from error
-        if isinstance(message, str):  # The protocol's form of an error.
-            raise ActuoError(message)
-        return message
+        raise self._no_reply()
+
+    def _no_reply(self) -> ActuoError:
+        return ActuoError(f"{self._address} gave no reply within {self._timeout_s:g} s.")
+
+
+def _sever(connection: ClientConnection) -> None:
+    """Wakes any thread that is blocked on it, which closing politely would wait for."""
+    with suppress(OSError):
+        connection.socket.shutdown(socket.SHUT_RDWR)

@@ -66,6 +66,7 @@ def runs(run_peer, tmp_path_factory):
         "wrong unit": (RADIANS, [0] * 6, f"{plain}use_degrees = false"),
         "other names": (replace(NATIVE, action=(Part("action", size=6),)), native, plain + CAMERA),
         "uncalibrated": (NATIVE, native, '[lerobot]\ntype = "so101_follower"\nport = ""\nid = "none"'),
+        "own unit": (RADIANS, [0] * 6, f'unit = "rad"\n{plain}'),
         "misspelt": (NATIVE, native, f"{plain}use_degree = true"),
     }
     policies, listed = {}, {}
@@ -119,6 +120,7 @@ def test_a_dry_run_and_each_refusal_send_no_goal(runs):
         "wrong unit": "arm is in rad, and the joints are in percent",
         "other names": "--embodiment",
         "uncalibrated": "lerobot-calibrate",
+        "own unit": "Leave `unit` out",
         "misspelt": "use_degree",
     }.items():
         assert message in runs[name].get("error", "")

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import threading
+from concurrent.futures import wait
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
@@ -20,8 +21,9 @@ from websockets.sync.server import serve
 
 import actuo
 from actuo import ActuoError, wire
+from actuo.client import RemotePolicy
 from actuo.runtime import Reading
-from actuo.runtime.inference import Lanes, PolicyEnded, in_own_process
+from actuo.runtime.inference import Lanes, PolicyEnded, call_aside, in_own_process
 from actuo.runtime.plant import ControlledRobot
 from actuo.runtime.session import Programme, Session
 
@@ -70,7 +72,7 @@ def test_episodes_start_from_home_and_are_recorded_as_they_ran(tmp_path):
 
 
 def test_a_robot_that_cannot_get_home_never_starts_its_episode(monkeypatch):
-    monkeypatch.setattr("actuo.runtime.plant._LONGEST_HOMING_S", 0.5)
+    monkeypatch.setattr("actuo.runtime.plant._HOMING_SLACK_S", 0)
     robot, policy = PanTilt(), Scripted(sweep)
     robot.read = lambda: Reading([0.9, 0.0])
     with pytest.raises(ActuoError, match="does not reach its home"):
@@ -95,6 +97,49 @@ def test_a_bare_openpi_server_runs_only_once_a_file_declares_its_robot(tmp_path,
         assert "does not state its keys, rate, units, action mode" in refused(*command)
         run(*command, "--embodiment", tmp_path / "arm.toml", "--seconds", 0.1)
     assert "Limit violations  0" in capsys.readouterr().out
+
+
+def test_a_server_that_stops_reading_blocks_neither_a_call_nor_closing():
+    finished, big = threading.Event(), {"image": np.zeros(30 << 20, np.uint8)}
+
+    def freeze(connection):
+        with connection.protocol_mutex:  # Without it, the connection's thread can take in nothing.
+            connection.protocol.send_binary(bytes(wire.pack({})))
+            connection.send_data()
+            finished.wait()
+
+    with serve(freeze, "127.0.0.1", 0, max_size=None) as server, ExitStack() as stack:
+        stack.callback(finished.set)
+        threading.Thread(target=server.serve_forever).start()
+        address = f"ws://127.0.0.1:{server.socket.getsockname()[1]}"
+        with pytest.raises(ActuoError, match="no reply within 2 s"):
+            RemotePolicy(address, timeout_s=2).infer(big)
+        with RemotePolicy(address, timeout_s=600) as policy:
+            call = call_aside(policy, big)
+            assert not wait([call], 1).done
+        assert "lost" in str(call.exception(60))
+
+
+def test_a_silently_lost_connection_is_opened_again(monkeypatch):
+    monkeypatch.setattr("actuo.client._PING_AFTER_S", 0.05)
+    monkeypatch.setattr("actuo.client._PONG_S", 1)
+    finished, connections = threading.Event(), []
+
+    def converse(connection):
+        connections.append(connection)
+        connection.send(wire.pack(Scripted(sweep).metadata))
+        connection.recv()
+        if len(connections) == 1:
+            with connection.protocol_mutex:
+                finished.wait()
+        else:
+            connection.send(wire.pack({"answered": True}))
+
+    with serve(converse, "127.0.0.1", 0) as server, ExitStack() as stack:
+        stack.callback(finished.set)
+        threading.Thread(target=server.serve_forever).start()
+        with RemotePolicy(f"ws://127.0.0.1:{server.socket.getsockname()[1]}") as policy:
+            assert policy.infer({}) == {"answered": True}
 
 
 def test_a_dry_run_calls_the_policy_and_writes_nothing():

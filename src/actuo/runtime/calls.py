@@ -60,6 +60,9 @@ class Calls:
             cause = self._failure or "If it is that slow, raise --patience-s."
             raise ActuoError(f"The policy has given no reply for {self._patience_s:g} s. {cause}")
 
+    def restart_patience(self) -> None:
+        self._waiting_since = time.monotonic() if self._under_way else None
+
     def _time(self, began: float, done: "Future[Any]") -> None:
         if done.exception() is None:
             self.durations.add(time.monotonic() - began)

@@ -41,7 +41,7 @@ class LeRobot(Robot):
     def __init__(self, file: RobotFile) -> None:
         self._driver = driver = _make_driver(file.lerobot or {})
         self.settings, self.home = file.settings(_RATE, law=None), file.home
-        features, ranges = list(driver.action_features), {} if file.unit else _ranges(driver)
+        features, ranges = list(driver.action_features), _ranges(driver)
         self._passed = [name for name in features if name in file.passthrough]
         self._grippers = [
             name for name in ranges if "gripper" in name and ranges[name] == ("percent", 0, _GRIPPER_OPEN)
@@ -51,7 +51,10 @@ class LeRobot(Robot):
             raise ActuoError(
                 f'{name} is no joint. Give its limits in the robot\'s file: [passthrough."{name}"].'
             )
-        if not file.unit and not set(self._joints) <= ranges.keys():
+        is_described = set(self._joints) <= ranges.keys()
+        if is_described and file.unit:
+            raise ActuoError(f"The motors of {driver.name} state their unit. Leave `unit` out of the file.")
+        if not is_described and not (file.unit and (file.arm or {"lower", "upper"} <= file.limits.keys())):
             raise ActuoError(
                 f"{driver.name} does not say what its joints' numbers mean. In the robot's file, give their "
                 "`unit`, and [limits] with `lower` and `upper`."

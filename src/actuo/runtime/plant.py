@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 _MISSED_SHARE = 0.05
 _FIRST_READING_S = 2.0
-_LONGEST_HOMING_S = 60.0
+_HOMING_SLACK_S = 20.0  # Beyond the time that the way home takes at a tenth of the speed limits.
 _SETTLING_S = 0.2  # Joints trail their set-points.
 _POLL_S = 0.02
 
@@ -55,6 +55,9 @@ class Plant(ABC):
 
     def closeup(self) -> dict[str, np.ndarray]:
         return {}
+
+    def end(self) -> None:  # noqa: B027
+        """Stops what the episode's last action left moving."""
 
 
 class ControlledRobot(Plant):
@@ -92,7 +95,8 @@ class ControlledRobot(Plant):
     def begin(self, episode: int, home: bool) -> None:
         self._is_holding, controller, limits = False, self._controller, self._controller.limits
         self._loop.post(partial(controller.go_home, self._home) if home else controller.stop)
-        deadline = time.monotonic() + _LONGEST_HOMING_S
+        way_s = (np.abs(self._loop.latest[0].position - self._home) / (0.1 * limits.velocity)).max()
+        deadline = time.monotonic() + np.nan_to_num(way_s) + _HOMING_SLACK_S
         while not (self._loop.at_rest or self._silent_joints() or time.monotonic() > deadline):
             self._check_commands()
             if self._stopping.wait(_POLL_S):
@@ -131,6 +135,9 @@ class ControlledRobot(Plant):
         self._is_holding = is_hold
         return False
 
+    def end(self) -> None:
+        self._loop.post(self._controller.stop)
+
     def summary(self) -> dict[str, Any]:
         self._check_commands()
         ticks = self._loop.metronome.summary()
@@ -148,8 +155,6 @@ class ControlledRobot(Plant):
             with driver_faults("read"):
                 reading = self._robot.read()
             if reading is not None:
-                for name in (name for name in self._robot.grippers if name not in reading.others):
-                    raise ActuoError(f"The robot's readings must have the opening of {name!r} in `others`.")
                 return reading
             time.sleep(_POLL_S)
         raise ActuoError("The robot gives no reading of its joints. Check its power and its cables.")

@@ -79,6 +79,7 @@ class Session:
                     break
                 logger.info("Episode %d of %d. Ctrl-C stops the robot.", episode + 1, programme.episodes)
                 self._play(Executor(pace, plant.adapter, least_delay=1), recording)
+                plant.end()
                 recording.cut()
         durations, failed = self._chunks.durations, self._chunks.failures + self._subtasks.failures
         return {
@@ -112,12 +113,14 @@ class Session:
         most_steps = max(steps_in(seconds, self._fps), 1) if seconds else math.inf
         sensed_at, steps, ended = time.monotonic(), 0, False
         self._metronome.rest()
+        self._restart_patience()
         while True:
             self._metronome.wait(self.stopping.wait)  # The last action too gets its full period.
             if ended or steps >= most_steps or self.stopping.is_set:
                 break
             if (sensed := self._plant.sense()) is None:
                 executor.halt()
+                self._restart_patience()
                 recording.cut()  # A dataset's frames are evenly spaced.
                 if time.monotonic() - sensed_at > patience_s:
                     raise ActuoError(f"Nothing has come from {self._plant.silent} for {patience_s:g} s.")
@@ -135,6 +138,11 @@ class Session:
         self._counts["episodes"] += 1
         self._counts["actions"] += executor.executed
         self._counts["held"] += executor.held
+
+    def _restart_patience(self) -> None:
+        """Time in which nothing was asked is not the policy's silence."""
+        self._chunks.restart_patience()
+        self._subtasks.restart_patience()
 
     def _exchange(self, executor: Executor) -> None:
         subtask = executor.subtask

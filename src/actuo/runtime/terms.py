@@ -1,5 +1,6 @@
 """Says a robot's joints, grippers and cameras in a policy's terms, or refuses before anything moves."""
 
+import logging
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
@@ -12,6 +13,8 @@ from actuo.control.kinematics import Kinematics
 from actuo.embodiment import UNITS, Embodiment, Part
 from actuo.errors import ActuoError, choices_hint
 from actuo.runtime.robot import Reading, Robot
+
+logger = logging.getLogger(__name__)
 
 _ASK_FOR_FILE = "Declare it in an embodiment file, and give that as --embodiment FILE"
 
@@ -165,7 +168,11 @@ def _meaning(policy: Embodiment, recorded: Embodiment | None) -> Embodiment:
     if recorded is None or not all(map(is_undeclared, policy.state + policy.action)):
         return policy
     is_same = columns(policy.state) in ([], columns(recorded.state))
-    return recorded if is_same and policy.action_names == recorded.action_names else policy
+    if not is_same or policy.action_names != recorded.action_names:
+        return policy
+    units = " and ".join(sorted({part.unit for part in recorded.action if part.unit}))
+    logger.warning("The policy has this driver's names and no units, so it acts in the driver's: %s.", units)
+    return recorded
 
 
 def _joint_source(part: Part, entry: str, joints: slice) -> Source:
