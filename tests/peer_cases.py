@@ -30,6 +30,7 @@ class Case:
     renames: dict = field(default_factory=dict)  # From the robot's keys to the model's.
     version: str = "0.6.1"
     sizes: tuple | None = TINY  # Of a π0.5; None for the released ones.
+    embodiment: str | None = None  # Where the checkpoint does not show it.
     recorded: bool = True  # Whether tests/importers/recorded has it.
 
 
@@ -84,6 +85,7 @@ CASES = {
         _DROID,
         {"observation/joint_position": 7, "observation/gripper_position": 1},
         action=8,
+        embodiment="droid",
     ),
     "libero": Case(
         "openpi",

@@ -28,13 +28,14 @@ def undeclared(embodiments: Iterable[Embodiment]) -> list[str]:
     return [name for name in is_open if is_open[name]]
 
 
-def declare(policy: "Policy", file: Path) -> Embodiment:
+def declare(policy: "Policy", file: Path | str) -> Embodiment:
     """Puts the file's meanings in the policy's metadata. No action changes, as the model is not told.
 
-    The file is all there is to know of an openpi server, which describes no robot.
+    The file is all there is to know of an openpi server, which describes no robot. A `str` is built in.
     """
     given = load_embodiment(file)
-    if "action mode" in _left_open(policy):
+    is_ours = "embodiments" in policy.metadata and not any(e.conventions for e in policy.embodiments.values())
+    if isinstance(file, Path) and not is_ours:
         _check_modes_are_stated(file)
     declared = replace(given, conventions=given.conventions or Conventions())
     if "embodiments" in policy.metadata:
@@ -77,7 +78,7 @@ def _check_modes_are_stated(file: Path) -> None:
             )
 
 
-def _merged(own: Embodiment, given: Embodiment, file: Path) -> Embodiment:
+def _merged(own: Embodiment, given: Embodiment, file: Path | str) -> Embodiment:
     """The file may leave out the cameras or the state, which then stay as they are."""
     state, named = given.state or own.state, {camera.key: camera.name for camera in given.cameras}
     if difference := _difference(own, replace(given, state=state)):

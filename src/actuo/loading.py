@@ -42,7 +42,10 @@ def load_policy(
             raise ActuoError(
                 f"Give the device and sampling options to the server at {source}, not its client."
             )
-        policy = RemotePolicy(str(source), name)
+        policy = RemotePolicy(str(source))
+        if name and "embodiments" in policy.metadata:
+            policy.close()
+            policy = RemotePolicy(str(source), name)
     elif source == "expert":
         raise ActuoError("An expert exists only inside its environment: use `actuo eval expert --env ENV`.")
     else:
@@ -53,6 +56,7 @@ def load_policy(
         from actuo.engine.precision import choose_precision, place
         from actuo.importers import Options, open_checkpoint
         from actuo.policy import LocalPolicy
+        from actuo.weights import sample_digest
 
         where, options = pick_device(device), Options(embodiment, tokenizer, lerobot_version)
 
@@ -62,10 +66,13 @@ def load_policy(
             return place(model, torch.device("meta"), chosen).to_empty(device=where)
 
         manifest, model = open_checkpoint(source, sampling, options, allocate)
+        # In the greeting, so that a client notices a server that comes back with another policy.
+        digest = sample_digest(model.state_dict(), repr(manifest.codecs))
         policy = LocalPolicy(manifest, Engine(model, where, precision, fused), name)
-    if embodiment and is_file:
+        policy.metadata["digest"] = digest
+    if embodiment and (is_file or "embodiments" not in policy.metadata):
         try:
-            declare(policy, Path(embodiment).expanduser())
+            declare(policy, name or Path(embodiment).expanduser())
         except ActuoError:
             policy.close()
             raise

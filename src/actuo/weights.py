@@ -1,5 +1,6 @@
 """Reads and writes safetensors files strictly: a load either sets every tensor or names the fault."""
 
+import hashlib
 import json
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -100,6 +101,14 @@ def read_small_tensors(path: Path, prefix: str = "") -> dict[str, Tensor]:
             return {name: file.get_tensor(name) for name in names}
     except (OSError, SafetensorError) as error:
         raise _unreadable(path, error) from error
+
+
+def sample_digest(tensors: Mapping[str, Tensor], description: str) -> str:
+    """Tells models apart by the first values of every tensor, in no time whatever their size."""
+    digest = hashlib.blake2b(description.encode(), digest_size=8)
+    for tensor in tensors.values():
+        digest.update(tensor.flatten()[:64].float().cpu().numpy().tobytes())
+    return digest.hexdigest()
 
 
 def _unreadable(path: Path, error: Exception) -> ActuoError:

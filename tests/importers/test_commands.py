@@ -88,6 +88,18 @@ def test_a_file_declares_a_served_policy_and_changes_no_action(recorded, tmp_pat
         assert np.allclose(our_actions(remote, CASES["keypoints"]), our_actions(policy, CASES["keypoints"]))
 
 
+def test_a_built_in_embodiment_describes_a_server_of_openpis_own(recorded):
+    policy = actuo.load_policy(recorded("libero"))
+    policy.metadata.pop("embodiments")
+    policy.warm_up = lambda *_: None
+    with serving(policy) as address:
+        with actuo.load_policy(address) as remote, pytest.raises(ActuoError, match="keys, rate"):
+            require_declared(remote)
+        with actuo.load_policy(address, embodiment="libero") as remote:
+            require_declared(remote)
+            assert remote.embodiments["libero"].fps == 20
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,10 +11,13 @@ from safetensors.numpy import load_file, save_file
 
 import actuo
 from actuo.checkpoint import save_checkpoint
+from actuo.embodiment import load_embodiment
 from actuo.importers import open_checkpoint
+from actuo.inspection.embodiment_toml import embodiment_toml
 
 
 def distance(folder, name, source=None, **options):
+    options.setdefault("embodiment", CASES[name].embodiment)
     policy = actuo.load_policy(source or folder, precision="float32", **options)
     return error(our_actions(policy, CASES[name]), json.loads((folder / "expected.json").read_text()))
 
@@ -69,9 +73,37 @@ def test_a_tokenizer_is_named_as_a_file_or_a_folder(copied, tmp_path):
 def test_openpis_trainer_writes_no_config_so_the_embodiment_is_named(copied):
     folder = copied("libero")
     (folder / "config.json").unlink()
-    with pytest.raises(actuo.ActuoError, match="--embodiment droid, libero, aloha"):
+    with pytest.raises(actuo.ActuoError, match="Give --embodiment"):
         actuo.load_policy(folder)
     assert distance(folder, "libero", embodiment="libero") < 1e-4
+
+
+def test_a_file_without_conventions_leaves_those_of_the_checkpoint(recorded, tmp_path):
+    described = replace(load_embodiment("aloha"), conventions=None)
+    text = embodiment_toml(described).replace("[[action]]", '[[action]]\nmode = "absolute"')
+    (tmp_path / "mine.toml").write_text(text)
+    assert distance(recorded("aloha"), "aloha", embodiment=tmp_path / "mine.toml") < 1e-4
+    with pytest.raises(actuo.ActuoError, match=r"\[conventions\] table"):
+        actuo.load_policy(recorded("droid"), embodiment=tmp_path / "mine.toml")
+
+
+def test_droids_positions_are_offsets_from_its_joints(recorded):
+    policies = (
+        actuo.load_policy(recorded("droid"), embodiment=name) for name in ("droid", "droid-positions")
+    )
+    [offsets], [positions] = (our_actions(policy, CASES["droid"]) for policy in policies)
+    joints = observation(CASES["droid"], 1)["observation/joint_position"]
+    np.testing.assert_allclose(positions, offsets + np.append(joints, 0), atol=1e-5)
+
+
+def test_other_weights_give_other_metadata(recorded, copied):
+    folder = copied("keypoints")
+    assert actuo.load_policy(folder).metadata == (
+        metadata := actuo.load_policy(recorded("keypoints")).metadata
+    )
+    path = folder / "model.safetensors"
+    save_file({name: 1.001 * values for name, values in load_file(path).items()}, path)
+    assert actuo.load_policy(folder).metadata != metadata
 
 
 def test_a_base_model_has_statistics_for_several_robots(copied, recorded):

@@ -54,7 +54,8 @@ def change_tensors(path, change):
         ("pi05", {"max_period": 10.0}, "max_period"),
         ("pi05", {"image_resolution": [448, 448]}, "image_resolution"),
         ("pi05", {"max_state_dim": 10**9}, "state"),
-        ("droid", {"action_horizon": 16}, "Give --embodiment"),  # Its actions may be positions.
+        ("libero", {"action_horizon": 16}, "Give --embodiment"),
+        ("droid", {}, "Give --embodiment"),  # Its actions may be velocities or positions.
     ],
 )
 def test_a_configuration_is_refused_by_name(copied, edit, name, entries, message):
@@ -79,7 +80,7 @@ def test_a_wrong_tensor_is_named(copied, name, tensor, damage, message):
     refuses(folder, message.format(tensor))
 
 
-@pytest.mark.parametrize("name", ["keypoints", "droid"])
+@pytest.mark.parametrize("name", ["keypoints", "aloha"])
 def test_any_truncated_file_is_named(copied, name):
     folder = copied(name)
     for path in [path for path in folder.rglob("*.*") if path.name not in UNREAD]:
@@ -152,11 +153,11 @@ def test_a_tokenizer_is_not_read_from_outside(copied, edit, tmp_path):
     refuses(folder, "which is not in it")
 
 
-@pytest.mark.parametrize("name", ["keypoints", "droid", "ours"])
+@pytest.mark.parametrize("name", ["keypoints", "aloha", "ours"])
 def test_no_file_may_be_a_link_to_outside_or_a_pipe(copied, recorded, tmp_path, name):
     folder = tmp_path / name if name == "ours" else copied(name)
     if name == "ours":
-        save_checkpoint(folder, *open_checkpoint(recorded("droid")), step=0)
+        save_checkpoint(folder, *open_checkpoint(recorded("aloha")), step=0)
     for path in [path for path in folder.rglob("*") if path.name not in UNREAD]:
         outside = path.rename(tmp_path / "outside")
         path.symlink_to(outside)

@@ -36,7 +36,8 @@ def compare(out, name, device="cpu"):
     results = {"lerobot bf16": errors(expected["bf16"])} if "bf16" in expected else {}
     for precision in (precision for precision in ("float32", "bf16") if precision in expected):
         began = time.perf_counter()
-        policy = actuo.load_policy(out / name, device=device, precision=precision, tokenizer=tokenizer)
+        options = {"embodiment": case.embodiment, "tokenizer": tokenizer}
+        policy = actuo.load_policy(out / name, device=device, precision=precision, **options)
         load_s = time.perf_counter() - began
         with QuickBf16() if device == "cpu" else nullcontext():
             actions = our_actions(policy, case, len(expected[precision]))

@@ -58,7 +58,7 @@ def test_an_import_acts_as_its_source_does(run_peer, tmp_path, name):
         print(name, results)
         assert results["float32"]["max"] < 1e-4
         if "bf16" in results:
-            assert results["bf16"]["rms"] <= results["lerobot bf16"]["rms"]
+            assert all(results["bf16"][norm] <= results["lerobot bf16"][norm] for norm in ("max", "rms"))
         if case.recorded:
             if os.environ.get("ACTUO_RECORD"):
                 record(tmp_path / name, RECORDED / f"{name}.zip")

@@ -3,7 +3,8 @@
 openpi keeps a robot's keys and conventions in Python code. Here they come from an embodiment.
 """
 
-from dataclasses import dataclass, replace
+import logging
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from actuo.batch import Shapes
 from actuo.checkpoint import Manifest
 from actuo.codec.language import Wording
 from actuo.codec.statistics import Statistics
-from actuo.embodiment import Conventions, Part, load_embodiment
+from actuo.embodiment import Embodiment, Part, load_embodiment
 from actuo.errors import ActuoError
 from actuo.images import Framing
 from actuo.importers.base import CONFIG, Import, Options, imported_codec, pick, scaled_between, unscaled
@@ -23,7 +24,10 @@ from actuo.tokens.bpe import read_settings
 
 STATISTICS = "norm_stats.json"
 
-_BUILT_IN = ("droid", "libero", "aloha")
+logger = logging.getLogger(__name__)
+
+# Not DROID: its models for joint velocities and for joint positions have files that look alike.
+_RECOGNISED = ("libero", "aloha")
 _EPS = 1e-6  # Added to the span between the quantiles.
 _DEFAULT_HORIZON = 50
 
@@ -52,15 +56,9 @@ def import_openpi(folder: Path, entries: dict[str, Any], files: TensorFiles, opt
         path.parent.relative_to(folder).as_posix().removeprefix("assets/"): path
         for path in sorted([*folder.glob(STATISTICS), *folder.glob(f"assets/**/{STATISTICS}")])
     }
-    # Fine-tuning takes its robot from the new data, so any with three cameras will do for the base model.
-    name = options.embodiment or _recognised(assets, horizon) or ("aloha" if options.training else None)
-    if name is None:
-        raise ActuoError(
-            f"{folder} is an openpi checkpoint, which does not say what its robot sends. Give --embodiment "
-            f"{', '.join(_BUILT_IN)}, or a TOML file that describes the robot."
-        )
-    embodiment = load_embodiment(name)
-    conventions = embodiment.conventions or Conventions()
+    embodiment = _embodiment(folder, list(assets), horizon, options)
+    conventions = embodiment.conventions
+    assert conventions is not None
     state, actions = (unscaled(_width(parts)) for parts in (embodiment.state, embodiment.action))
     if not options.training:
         path = _choose_asset(assets, conventions.statistics, folder)
@@ -81,20 +79,29 @@ def import_openpi(folder: Path, entries: dict[str, Any], files: TensorFiles, opt
         "pi05",
         weights.config(sampling_steps=10),
         (shapes.horizon + 1) // 2,  # As openpi's examples run them: 8 of 15, 5 of 10, 25 of 50.
-        (imported_codec(replace(embodiment, conventions=conventions), shapes, "quantile", state, actions),),
+        (imported_codec(embodiment, shapes, "quantile", state, actions),),
         wording=Wording("released" if conventions.state_in_prompt else "stateless", max_prompt=200),
         vocabulary=weights.vocabulary(options.tokenizer),
     )
     return Import(manifest, weights.fill)
 
 
-def _recognised(assets: dict[str, Path], horizon: int | None) -> str | None:
-    """Only a released configuration: others share its statistics' name, but differ in what actions mean."""
-    for name in _BUILT_IN:
-        conventions = load_embodiment(name).conventions
-        if conventions and ([conventions.statistics], conventions.horizon) == (list(assets), horizon):
-            return name
-    return None
+def _embodiment(folder: Path, assets: list[str], horizon: int | None, options: Options) -> Embodiment:
+    """One with conventions. A file that has none only declares meanings, as it does for any policy."""
+    if options.embodiment and (given := load_embodiment(options.embodiment)).conventions:
+        return given
+    for released in map(load_embodiment, _RECOGNISED):
+        conventions = released.conventions
+        if conventions and ([conventions.statistics], conventions.horizon) == (assets, horizon):
+            logger.info("Reading %s as openpi's pi05_%s, whose statistics it has.", folder, released.name)
+            return released
+    if options.training:  # The robot comes from the new data, so any with three cameras will do.
+        return load_embodiment("aloha")
+    raise ActuoError(
+        f"{folder} is an openpi checkpoint, which does not say what its robot sends and takes. Give "
+        "--embodiment droid (joint velocities), droid-positions, libero or aloha, or a TOML file that has a "
+        "[conventions] table."
+    )
 
 
 def _choose_asset(assets: dict[str, Path], wanted: str | None, folder: Path) -> Path:

@@ -47,6 +47,13 @@ class Pi05Weights:
             raise ActuoError(
                 f"{files.path} is damaged: its backbone and its expert differ in layers or heads."
             )
+        if (
+            language == PALIGEMMA.language
+            and self.backbone.vision.transformer != PALIGEMMA.vision.transformer
+        ):
+            raise ActuoError(
+                f"{files.path} is damaged: its vision tower is not π0.5's 27 layers of width 1152."
+            )
         depths = (self.backbone.vision.transformer.depth, language.depth)
         if depths != (PALIGEMMA.vision.transformer.depth, PALIGEMMA.language.depth):
             logger.warning(
