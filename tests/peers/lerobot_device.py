@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import scservo_sdk
 from lerobot.cameras import Camera, CameraConfig
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "src"))
@@ -100,6 +101,8 @@ def run_case(folder, case):
 
 
 if __name__ == "__main__":
+    # These servos always answer, but on a busy machine not within the milliseconds that real ones get.
+    scservo_sdk.PortHandler.isPacketTimeout = lambda _: False
     folder = Path(sys.argv[1])
     calibration = {
         name: {"id": i, "drive_mode": 0, "homing_offset": 0, "range_min": RANGE[0], "range_max": RANGE[1]}
