@@ -1,9 +1,10 @@
-"""Compiles, for an H100 and with no GPU at hand, each kernel that the published models launch.
+"""Compiles, with no GPU at hand, each kernel that the published models launch: `ARCHITECTURE SHARED_BYTES`.
 
 Prints each kernel's name with the most shared memory that it takes, and whether it uses the matrix units.
 """
 
 import json
+import sys
 from dataclasses import replace
 
 import torch
@@ -17,12 +18,13 @@ from actuo.nn.expert import GEMMA_300M
 from actuo.nn.transformer import Transformer
 from actuo.nn.unet import ChunkUNet
 
+ARCHITECTURE, SHARED_BYTES = map(int, sys.argv[1:])
 compiled = {}
 
 
-class AbsentHopper:
+class AbsentGpu:
     def get_current_target(self):
-        return GPUTarget("cuda", 90, 32)
+        return GPUTarget("cuda", ARCHITECTURE, 32)
 
     def get_current_device(self):
         return 0
@@ -41,11 +43,11 @@ def compile_only(kernel, *arguments, warmup, run=triton.JITFunction.run, **optio
 def fused(network):
     for layer in matrices_of(network):
         layer.bfloat16()
-    use_operations(network, FusedOperations(torch.bfloat16, overlap=True))
+    use_operations(network, FusedOperations(torch.bfloat16, ARCHITECTURE >= 90, SHARED_BYTES))
     return network
 
 
-triton.runtime.driver.set_active(AbsentHopper())
+triton.runtime.driver.set_active(AbsentGpu())
 triton.JITFunction.run = compile_only
 with torch.device("meta"), torch.no_grad():
     language, expert = (fused(Transformer(replace(c, depth=2))) for c in (PALIGEMMA.language, GEMMA_300M))

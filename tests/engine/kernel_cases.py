@@ -11,7 +11,7 @@ import torch
 
 from actuo.kernels import tiles
 from actuo.kernels.fused import FusedOperations
-from actuo.kernels.plain import matrices_of, use_operations
+from actuo.kernels.plain import matrices_of, plain_only, use_operations
 from actuo.nn.transformer import Transformer, TransformerConfig
 from actuo.nn.unet import ChunkUNet
 from actuo.nn.vit import siglip_layers
@@ -73,7 +73,7 @@ CASES = {
 
 
 @torch.no_grad()
-def error(case, dtype, overlap):
+def error(case, dtype, operations):
     torch.manual_seed(0)
     networks, run = case()
     everything = torch.nn.ModuleList(networks)
@@ -82,14 +82,16 @@ def error(case, dtype, overlap):
     expected = run()
     for layer in matrices_of(everything):
         layer.to(dtype)
-    use_operations(everything, FusedOperations(dtype, overlap))
+    use_operations(everything, operations)
+    with plain_only():  # The twins must read the weights as they are laid out now, too.
+        torch.testing.assert_close(run(), expected, atol=0.2 if dtype == torch.bfloat16 else 1e-5, rtol=0)
     return float((run() - expected).norm() / expected.norm())
 
 
 if __name__ == "__main__":
     torch.set_default_device(sys.argv[1])
-    on_gpu = sys.argv[1] == "cuda"
-    settings = (
-        (torch.bfloat16, torch.cuda.get_device_capability() >= (9, 0)) if on_gpu else (torch.float32, False)
-    )
+    if sys.argv[1] == "cuda":
+        settings = torch.bfloat16, FusedOperations.on(torch.device("cuda"))
+    else:
+        settings = torch.float32, FusedOperations(torch.float32, overlap=False, shared_bytes=1 << 20)
     print(json.dumps({name: error(case, *settings) for name, case in CASES.items()}))

@@ -1,8 +1,10 @@
-"""The engine gives what the plain model gives. Graphs need CUDA, so their tests run only there."""
+"""The engine gives what the plain model gives. Without a GPU, a stand-in replays its graphs."""
 
 import copy
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from contextlib import nullcontext
+from contextvars import copy_context
+from dataclasses import is_dataclass, replace
 
 import pytest
 import torch
@@ -10,7 +12,7 @@ import torch
 from actuo import ActuoError
 from actuo.batch import Observation, Shapes
 from actuo.engine import Engine, buckets
-from actuo.kernels.plain import matrices_of
+from actuo.kernels.plain import PLAIN_ONLY, Operations, matrices_of, use_operations
 from actuo.models.chunk import GenerativeConfig, NetworkConfig
 from actuo.models.diffusion import Diffusion, DiffusionConfig
 from actuo.models.flow import Flow
@@ -38,7 +40,10 @@ MODELS = {
     ),
 }
 every_model = pytest.mark.parametrize("name", MODELS)
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+on_gpu = pytest.param(
+    CUDA, marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"), id="cuda"
+)
+every_device = pytest.mark.parametrize("device", [pytest.param(CPU, id="replayed on the CPU"), on_gpu])
 
 
 def build(name):
@@ -106,46 +111,102 @@ def test_a_precision_that_cannot_be_had_is_refused(precision):
         Engine(build("flow"), CPU, precision)
 
 
-@needs_gpu
+class Replayer:
+    """Like a graph, it fills the same tensors at each replay, by the operations that it recorded."""
+
+    recordings = 0
+
+    def __init__(self, device):
+        self.active = nullcontext
+
+    def staging(self, size):
+        return torch.empty(size, dtype=torch.uint8)
+
+    def record(self, function):
+        Replayer.recordings += 1
+        result, context = function(), copy_context()
+        return lambda: self.fill(result, context.run(function)), result
+
+    @torch.inference_mode()
+    def fill(self, old, new):
+        if isinstance(old, torch.Tensor):
+            old.copy_(new)
+        elif old is not None:
+            for pair in zip(*(vars(x).values() if is_dataclass(x) else x for x in (old, new)), strict=True):
+                self.fill(*pair)
+
+
+def plain_and_fast(name, device, precision):
+    model = build(name)
+    plain, fast = Engine(copy.deepcopy(model), CPU), Engine(model, device, precision)
+    if device == CPU:
+        fast.use_graphs(Replayer, has_kernels=True)
+    return plain, fast
+
+
+@every_device
 @every_model
 @pytest.mark.parametrize(("precision", "tolerance"), [("float32", 0.01), ("bf16", 0.05)])
-def test_graphs_follow_fresh_inputs(name, precision, tolerance):
-    model = build(name)
-    plain, fast = Engine(copy.deepcopy(model), CPU), Engine(model, CUDA, precision)
-    for shape in [(1, 9), (3, 40), (1, 9, True), (1, 20), (3, 50), (1, 9, True)]:
-        asked = request(*shape)
-        assert error(fast.sample(*asked), plain.sample(*asked)) < tolerance, shape
-        assert torch.equal(fast.sample(*asked), fast.sample(*asked))
+def test_graphs_follow_fresh_inputs(device, name, precision, tolerance):
+    if (device, precision) == (CPU, "bf16"):
+        pytest.skip("only the kernels differ, and they need a GPU")
+    plain, fast = plain_and_fast(name, device, precision)
+    requests = [request(*shape) for shape in [(1, 9), (3, 40), (1, 9, True), (1, 20), (3, 50), (1, 9, True)]]
+    chunks = [fast.sample(*asked) for asked in requests]
+    for asked, chunk in zip(requests, chunks, strict=True):
+        assert error(chunk, plain.sample(*asked)) < tolerance
+        assert torch.equal(chunk, fast.sample(*asked))
     assert fast.fused
 
 
-@needs_gpu
-def test_graphed_decoding_gives_the_same_tokens_while_another_thread_samples():
-    model, rule = build("pi05"), Rule(slice(0, 257), torch.arange(257), torch.ones(257, dtype=torch.int64), 6)
-    plain, fast = Engine(copy.deepcopy(model), CPU), Engine(model, CUDA, "float32")
+@every_device
+def test_graphed_decoding_gives_the_same_tokens_while_another_thread_samples(device):
+    plain, fast = plain_and_fast("pi05", device, "float32")
+    rule = Rule(slice(0, 257), torch.arange(257), torch.ones(257, dtype=torch.int64), 6)
     asked, left = [request(3, length) for length in (9, 70, 12, 9)], torch.tensor([6, 2, 4])
     with ThreadPoolExecutor(1) as other:
         chunks = [other.submit(fast.sample, *one) for one in asked]
         for observation, _ in asked:
             assert torch.equal(fast.decode(observation, rule, left), plain.decode(observation, rule, left))
-    assert all(
-        error(chunk.result(), plain.sample(*one)) < 0.01 for chunk, one in zip(chunks, asked, strict=True)
-    )
+    for chunk, one in zip(chunks, asked, strict=True):
+        assert error(chunk.result(), plain.sample(*one)) < 0.01
+    assert fast.fused
 
 
-@needs_gpu
+def test_nothing_is_recorded_after_warming_up():
+    plain, fast = plain_and_fast("pi05, trained to continue", CPU, "float32")
+    fast.warm_up(*request(1, 5), max_batch=2, longest_prompt=40)
+    recorded, (observation, noise) = Replayer.recordings, request(2, 33, running=True)
+    observation.camera_mask[:, 0] = False
+    assert error(fast.sample(observation, noise), plain.sample(observation, noise)) < 1e-3
+    assert Replayer.recordings == recorded
+
+
+@every_device
 @pytest.mark.parametrize("fault", ["wrong", "failing"])
-def test_a_faulty_kernel_is_noticed_and_left_out(fault, monkeypatch, caplog):
-    from actuo.kernels.fused import FusedOperations
+def test_a_kernel_that_is_faulty_at_one_shape_is_left_out_there(device, fault, caplog):
+    class Faulty(Operations):
+        def attend(self, queries, *others):
+            if PLAIN_ONLY.get() or len(queries) < 4:
+                return super().attend(queries, *others)
+            if fault == "failing":
+                raise RuntimeError("no such instruction")
+            return 3 * queries.flatten(2)
 
-    def attend(self, queries, *_):
-        if fault == "failing":
-            raise RuntimeError("no such instruction")
-        return queries.flatten(2)
+    plain, fast = plain_and_fast("pi05", device, "bf16")
+    use_operations(fast.model, Faulty())
+    for count in (1, 4, 4):
+        asked = request(count, 9)
+        assert error(fast.sample(*asked), plain.sample(*asked)) < 0.05
+        assert fast.fused == (count == 1)
+    assert caplog.text.count("The fused kernels do not work here") == 1
 
-    monkeypatch.setattr(FusedOperations, "attend", attend)
-    model, asked = build("pi05"), request(1, 9)
-    plain, fast = Engine(copy.deepcopy(model), CPU), Engine(model, CUDA, "bf16")
-    assert error(fast.sample(*asked), plain.sample(*asked)) < 0.05
-    assert not fast.fused
-    assert "Using the plain model" in caplog.text
+
+def test_without_graphs_calls_are_plain(monkeypatch, caplog):
+    def refuse(*_):
+        raise RuntimeError("operation not permitted when stream is capturing")
+
+    monkeypatch.setattr(Replayer, "record", refuse)
+    (plain, fast), asked = plain_and_fast("flow", CPU, "float32"), request(1, 9)
+    assert error(fast.sample(*asked), plain.sample(*asked)) < 1e-3
+    assert "CUDA graphs do not work here" in caplog.text

@@ -10,7 +10,6 @@ import pytest
 import torch
 
 pytest.importorskip("triton", reason="Triton is only built for Linux")
-HOPPER_SHARED_BYTES = 227 << 10
 
 
 def output_of(script, *arguments, **variables):
@@ -32,9 +31,11 @@ def test_kernels_in_bf16_are_within_its_rounding():
     assert all(error < 0.02 for error in errors.values()), errors
 
 
-def test_the_published_sizes_compile_for_hopper():
-    kernels = output_of("compile_kernels.py")
+@pytest.mark.parametrize(
+    ("architecture", "shared_bytes"), [(90, 232_448), (89, 101_376)], ids=["H100", "RTX 4090"]
+)
+def test_the_published_sizes_compile_and_fit(architecture, shared_bytes):
+    kernels = output_of("compile_kernels.py", str(architecture), str(shared_bytes))
     assert set(kernels) == {"product", "attend", "merge", "add_norm", "rotate", "finish", "group_norm_mish"}
-    assert max(kernel["shared"] for kernel in kernels.values()) <= HOPPER_SHARED_BYTES
-    assert kernels["product"]["wgmma"]
-    assert kernels["attend"]["wgmma"]
+    assert max(kernel["shared"] for kernel in kernels.values()) <= shared_bytes
+    assert kernels["product"]["wgmma"] == kernels["attend"]["wgmma"] == (architecture == 90)

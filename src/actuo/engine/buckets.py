@@ -1,6 +1,6 @@
 """Rounds requests up to a few shapes, so that a few graphs serve them all. Padding changes no reply."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import product
 from typing import Any
@@ -14,8 +14,20 @@ from actuo.models import Model
 _LONE_PROMPTS = (32, 48, 64, 96, 128, 160, 208)  # Tokens. A lone request is worth the closest fit.
 
 
-def pad(observation: Observation, extra: Tensor) -> tuple[Observation, Tensor]:
-    """`extra` has a row per sample too. Added samples repeat the last one."""
+Requests = Iterable[tuple[Observation, Tensor]]
+
+
+def pad(observation: Observation, extra: Tensor, cameras: Iterable[int] = ()) -> tuple[Observation, Tensor]:
+    """`extra` has a row per sample too. Added samples repeat the last one.
+
+    Masked cameras are added up to the next of the counts in `cameras`, if there is one.
+    """
+    present = observation.camera_mask.shape[1]
+    if (wanted := min((count for count in cameras if count >= present), default=present)) > present:
+        images = pad_length(observation.images.transpose(1, 2), wanted).transpose(1, 2)
+        observation = replace(
+            observation, images=images, camera_mask=pad_length(observation.camera_mask, wanted)
+        )
     count, size = len(extra), _power_of_two(len(extra))
     if size > count:
         rows = torch.arange(size).clamp(max=count - 1)
@@ -26,7 +38,7 @@ def pad(observation: Observation, extra: Tensor) -> tuple[Observation, Tensor]:
 
 def variants(
     continuing: Model | None, observation: Observation, extra: Tensor, max_batch: int, longest_prompt: int
-) -> Iterator[tuple[Observation, Tensor]]:
+) -> Requests:
     """From a lone request, one for each bucket: the largest first, so that the rest reuse its memory.
 
     If the `continuing` model takes a running chunk, each comes with and without one.

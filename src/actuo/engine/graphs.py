@@ -1,88 +1,133 @@
-"""CUDA graphs: a function's thousands of kernels are recorded once per shape, then launched as one."""
+"""A graph for each program and shape of input. None is used until it has given what the plain model gives."""
 
+import logging
 import threading
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from actuo.batch import Observation
+from actuo.engine.recorder import Recorder
+from actuo.kernels.plain import plain_only
+
+logger = logging.getLogger(__name__)
 
 _ALIGNMENT = 256  # Bytes.
+_RECORDING = threading.Lock()  # Torch allows a process one capture at a time.
+
+Started = tuple[Any, Callable[[], None]]  # A program's state, and a function that takes its next step.
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """Work on the device with fixed shapes, during which the host never waits."""
+
+    start: Callable[[Observation, Tensor], Any]
+    evidence: Callable[[Any], Tensor]  # Numbers, after one step, that any fault would change.
+    step: Callable[[Any], None] | None = None  # Changes the state in place.
+
+    def run(self, observation: Observation, extra: Tensor, device: torch.device) -> Started:
+        """Without a graph."""
+        state = self.start(observation.to(device), extra.to(device))
+        return state, partial(self.step, state) if self.step else lambda: None
+
+    def outcome(self, started: Started) -> Tensor:
+        state, advance = started
+        advance()
+        return self.evidence(state).to("cpu", torch.float32, copy=True)
 
 
 @dataclass(frozen=True)
-class _Recording:
-    graph: torch.cuda.CUDAGraph
-    result: Any  # Its tensors are filled anew by each replay.
+class _Graph:
+    inputs: list[Tensor]  # On the host, from where the graph itself fetches them.
+    replay: Callable[[], None]
+    started: Started
+
+    def run(self, tensors: list[Tensor]) -> Started:
+        for staged, tensor in zip(self.inputs, tensors, strict=True):
+            staged.numpy()[...] = tensor.numpy()  # Torch would wake its thread pool for this.
+        self.replay()
+        return self.started
 
 
 class Graphs:
-    """Recordings that share their working memory, and so run one at a time."""
-
-    def __init__(self, device: torch.device) -> None:
-        self._device = device
-        self._recordings: dict[Hashable, _Recording] = {}
-        self._inputs: dict[Hashable, list[Tensor]] = {}  # In pinned memory, from which graphs fetch them.
-        self._stream = torch.cuda.Stream(device)
-        self._stream.wait_stream(torch.cuda.current_stream(device))
-        self._pool = torch.cuda.graph_pool_handle()
+    def __init__(self, recorder: Recorder, device: torch.device, tolerance: float, has_kernels: bool) -> None:
+        """`tolerance` is how far a graph may be from the plain model, as a share of the output's size."""
+        self.deviations: list[float] = []  # Of each graph in use.
+        self.faults: set[str] = set()
+        self._recorder, self._device, self._tolerance = recorder, device, tolerance
+        self._ways = {"The fused kernels": nullcontext, "CUDA graphs": plain_only}  # The fastest first.
+        if not has_kernels:
+            del self._ways["The fused kernels"]
+        self._graphs: dict[Hashable, _Graph | None] = {}
         self._lock = threading.Lock()
 
     @contextmanager
-    def turn(self) -> Iterator[None]:
-        """Holds the graphs. A result is valid only until the turn ends."""
-        with self._lock, torch.cuda.stream(self._stream):
-            yield
-
-    def call(
-        self,
-        function: Callable[[Observation, Tensor], Any],
-        observation: Observation,
-        extra: Tensor,
-        name: Hashable = None,
-    ) -> Any:
-        """`function` of host tensors, as if they were on the device. `name` tells functions apart."""
+    def running(self, program: Program, observation: Observation, extra: Tensor) -> Iterator[Started]:
+        """Starts `program` on host tensors. Its state is valid only inside the block."""
         tensors = [*observation.tensors(), extra]
         absent = tuple(entry is None for entry in vars(observation).values())
-        key = name, absent, tuple((tensor.shape, tensor.dtype) for tensor in tensors)
-        if key not in self._recordings:
-            # One buffer for all, so that one copy brings them over.
-            staging = torch.empty(sum(map(_room, tensors)), dtype=torch.uint8, pin_memory=True)
-            self._inputs[key] = _unpack(staging, tensors)
+        key = program, absent, tuple((tensor.shape, tensor.dtype) for tensor in tensors)
+        with self._lock, self._recorder.active():
+            if key not in self._graphs:
+                self._add(key, program, observation, extra)
+            if graph := self._graphs.get(key):
+                yield graph.run(tensors)
+            else:
+                with plain_only():
+                    yield program.run(observation, extra, self._device)
 
-        def on_device() -> Any:
+    def _add(self, key: Hashable, program: Program, observation: Observation, extra: Tensor) -> None:
+        with plain_only():
+            expected = program.outcome(program.run(observation, extra, self._device))
+        if not expected.isfinite().all():  # This request can check nothing.
+            return
+        self._graphs[key] = None
+        for name, way in self._ways.items():
+            try:
+                with _RECORDING, way():
+                    graph = self._record(program, observation, extra)
+                deviation = _deviation(program.outcome(graph.run([*observation.tensors(), extra])), expected)
+                if deviation <= self._tolerance:
+                    self._graphs[key] = graph
+                    self.deviations.append(deviation)
+                    return
+                reason = f"the result is off by {deviation:.0%}"
+            except Exception as error:  # Triton, its compilers and the driver share no class of error.
+                logger.debug("%s failed.", name, exc_info=True)
+                reason = f"{type(error).__name__}: " + str(error).strip().partition("\n")[0]
+            if name not in self.faults:
+                self.faults.add(name)
+                logger.warning(
+                    "%s do not work here (%s). Such calls go without them, more slowly.", name, reason
+                )
+
+    def _record(self, program: Program, observation: Observation, extra: Tensor) -> _Graph:
+        tensors = [*observation.tensors(), extra]
+        staging = self._recorder.staging(sum(map(_room, tensors)))  # One buffer, so one copy brings all.
+        inputs = _unpack(staging, tensors)
+        for staged, tensor in zip(inputs, tensors, strict=True):
+            staged.copy_(tensor)
+
+        def start() -> Any:
             arrived = iter(_unpack(staging.to(self._device, non_blocking=True), tensors))
-            return function(observation.map(lambda _: next(arrived)), next(arrived))
+            return program.start(observation.map(lambda _: next(arrived)), next(arrived))
 
-        for staged, tensor in zip(self._inputs[key], tensors, strict=True):
-            staged.numpy()[...] = tensor.numpy()  # Torch would wake its thread pool for this.
-        if key not in self._recordings:
-            on_device()  # Compiles and loads the kernels, as no capture can.
-            self._record(key, on_device)
-        self._recordings[key].graph.replay()
-        return self._recordings[key].result
+        replay, state = self._recorder.record(start)
+        if program.step is None:
+            return _Graph(inputs, replay, (state, lambda: None))
+        replay()  # The step is rehearsed on a real state.
+        return _Graph(inputs, replay, (state, self._recorder.record(partial(program.step, state))[0]))
 
-    def repeat(self, function: Callable[[], None], key: Hashable) -> None:
-        """Runs a function that works in place, always on the same tensors for the same `key`."""
-        if key in self._recordings:
-            self._recordings[key].graph.replay()
-        else:
-            function()
-            self._record(key, function)
 
-    def _record(self, key: Hashable, function: Callable[[], Any]) -> None:
-        self._stream.synchronize()
-        graph = torch.cuda.CUDAGraph()
-        graph.capture_begin(self._pool, capture_error_mode="thread_local")
-        try:
-            result = function()
-        finally:
-            graph.capture_end()
-        self._recordings[key] = _Recording(graph, result)
+def _deviation(fast: Tensor, plain: Tensor) -> float:
+    """Outputs have a spread near 1, so one that happens to be small is not held to its own size."""
+    return float((fast - plain).norm() / plain.norm().clamp(min=0.5 * plain.numel() ** 0.5))
 
 
 def _room(tensor: Tensor) -> int:

@@ -8,29 +8,44 @@ from torch import Tensor, nn
 from triton import cdiv, next_power_of_2
 
 from actuo.kernels import attention, products, rows, tiles
-from actuo.kernels.plain import Activation, Convolution, KeysValues, Normalisation, Operations, Stream
+from actuo.kernels.plain import (
+    PLAIN_ONLY,
+    Activation,
+    Convolution,
+    KeysValues,
+    Normalisation,
+    Operations,
+    Stream,
+)
 from actuo.kernels.tiles import Job, Tiles
 
 _FP8 = torch.float8_e4m3fn
 _MIN_FP8_WEIGHTS = 1 << 24  # A smaller product gains less than quantising its input costs.
 
 
-def _without_gradients(method: Any) -> Any:
-    """Guided sampling needs gradients, which only the plain twin has."""
+def _or_twin(method: Any) -> Any:
+    """The plain twin runs where it is asked for, and in guided sampling, which needs its gradients."""
 
     @wraps(method)
     def either(self: Operations, *arguments: Any) -> Any:
-        chosen = getattr(Operations, method.__name__) if torch.is_grad_enabled() else method
+        chosen = (
+            getattr(Operations, method.__name__) if torch.is_grad_enabled() or PLAIN_ONLY.get() else method
+        )
         return chosen(self, *arguments)
 
     return either
 
 
 class FusedOperations(Operations):
-    def __init__(self, dtype: torch.dtype, overlap: bool, fp8: bool = False) -> None:
+    def __init__(self, dtype: torch.dtype, overlap: bool, shared_bytes: int, fp8: bool = False) -> None:
         """`dtype` is that of the matrices. `overlap` needs Hopper; `fp8` is for long passes' large MLPs."""
-        self._dtype, self._overlap, self._fp8 = dtype, overlap, fp8
+        self._dtype, self._overlap, self._shared_bytes, self._fp8 = dtype, overlap, shared_bytes, fp8
         self._quantised: dict[nn.Module, tuple[Tensor, Tensor]] = {}
+
+    @staticmethod
+    def on(device: torch.device, fp8: bool = False) -> "FusedOperations":
+        gpu = torch.cuda.get_device_properties(device)
+        return FusedOperations(torch.bfloat16, gpu.major >= 9, gpu.shared_memory_per_block_optin, fp8)
 
     def prepare(self, layer: nn.Module) -> None:
         if isinstance(layer, Convolution):  # The same shape, stored as [outputs, taps, inputs].
@@ -39,12 +54,12 @@ class FusedOperations(Operations):
         elif self._fp8 and isinstance(layer, nn.Linear) and layer.weight.numel() >= _MIN_FP8_WEIGHTS:
             self._quantised[layer] = self._finish(layer.weight, None, gated=False, quantise=True)
 
-    @_without_gradients
+    @_or_twin
     def project(self, inputs: Tensor, layer: nn.Linear) -> Tensor:
         parts = self._product("branch", inputs, layer)
         return self.linear(inputs, layer) if parts is None else parts
 
-    @_without_gradients
+    @_or_twin
     def add_norm(
         self, stream: Stream, gain: Tensor, shift: Tensor | None, kind: Normalisation
     ) -> tuple[Tensor, Tensor]:
@@ -60,7 +75,7 @@ class FusedOperations(Operations):
         )
         return new_total, out
 
-    @_without_gradients
+    @_or_twin
     def heads(self, inputs: Tensor, layer: nn.Linear, size: int, rotated: int, rope: Tensor | None) -> Tensor:
         half = 0 if rope is None else size // 2
         heads = self._product("heads", inputs, layer, rope=rope, half=half, rotated=rotated * half)
@@ -74,7 +89,7 @@ class FusedOperations(Operations):
                 )
         return heads.view(*inputs.shape[:2], -1, size)
 
-    @_without_gradients
+    @_or_twin
     def attend(
         self, queries: Tensor, own: KeysValues, earlier: KeysValues | None, real: Tensor | None, causal: bool
     ) -> Tensor:
@@ -83,7 +98,7 @@ class FusedOperations(Operations):
             return super().attend(queries, own, earlier, real, causal)
         key_heads, before = own.keys.shape[2], 0 if earlier is None else earlier.keys.shape[1]
         group, earlier = heads // key_heads, earlier or own
-        cut = tiles.attention_tiles(length * group, batch * key_heads, before + length, size)
+        cut = tiles.attention_tiles(length * group, batch * key_heads, size, self._shared_bytes)
         blocks = cdiv(before, cut.columns) + cdiv(length, cut.columns)
         span = cdiv(blocks, cut.parts)
         parts = cdiv(blocks, span)
@@ -104,7 +119,7 @@ class FusedOperations(Operations):
         )
         return out
 
-    @_without_gradients
+    @_or_twin
     def feed_forward(self, inputs: Tensor, up: nn.Linear, down: nn.Linear, activation: Activation) -> Tensor:
         gated, flat = up.out_features != down.in_features, inputs.flatten(0, 1)
         if up in self._quantised and down in self._quantised and len(flat) > tiles.FEW_ROWS:
@@ -118,12 +133,12 @@ class FusedOperations(Operations):
             hidden = self._finish(self.linear(flat, up), activation, gated, quantise=False)[0]
         return self.project(hidden.view(*inputs.shape[:2], -1), down)
 
-    @_without_gradients
+    @_or_twin
     def convolve(self, inputs: Tensor, layer: Convolution) -> Tensor:
         parts = self._product("resample", inputs, layer)
         return super().convolve(inputs, layer) if parts is None else parts[0]
 
-    @_without_gradients
+    @_or_twin
     def convolve_norm(
         self, inputs: Tensor, layer: nn.Conv1d, norm: nn.GroupNorm, gain: Tensor | None, shift: Tensor | None
     ) -> Tensor:
@@ -190,7 +205,7 @@ class FusedOperations(Operations):
         scales = inputs.new_empty(count, 1, dtype=torch.float32)
         cut = tiles.row_tiles("quantise" if quantise else "finish", count, width)
         block = next_power_of_2(width) if quantise else cut.columns
-        rows.finish[cdiv(width, block), count](
+        rows.finish[count, cdiv(width, block)](
             inputs, out, scales if quantise else None, activation, gated, width, block, **self._launch(cut)
         )
         return out, scales

@@ -4,7 +4,9 @@ Shapes use B batch, T tokens or steps, P earlier tokens, W width, D the size of 
 in bf16; sums, norms and rotations are in float32 all the same.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -14,6 +16,7 @@ from torch.nn import functional
 
 Activation = Literal["gelu", "silu"]  # GELU is the tanh form.
 Convolution = nn.Conv1d | nn.ConvTranspose1d
+PLAIN_ONLY = ContextVar("plain_only", default=False)
 
 
 class Stream(NamedTuple):
@@ -85,7 +88,7 @@ class Operations:
         keys, values = (
             own if earlier is None else (torch.cat(pair, dim=1) for pair in zip(earlier, own, strict=True))
         )
-        batch, length = queries.shape[:2]
+        length = queries.shape[1]
         # Heads that share their keys become more rows of one head, so that no key is copied.
         rows = queries.unflatten(2, (keys.shape[2], -1)).permute(0, 2, 3, 1, 4)
         visible = None if real is None else real[:, None, None]
@@ -96,7 +99,7 @@ class Operations:
         mixed = functional.scaled_dot_product_attention(
             rows.flatten(2, 3), keys.transpose(1, 2), values.transpose(1, 2), visible
         )
-        return mixed.unflatten(2, (-1, length)).permute(0, 3, 1, 2, 4).reshape(batch, length, -1)
+        return mixed.unflatten(2, (-1, length)).permute(0, 3, 1, 2, 4).flatten(2)
 
     def feed_forward(self, inputs: Tensor, up: nn.Linear, down: nn.Linear, activation: Activation) -> Tensor:
         """A branch. If `up` is twice as wide as `down` takes, its first half gates its second."""
@@ -113,7 +116,10 @@ class Operations:
         inputs = _for(layer, inputs)
         if isinstance(layer, nn.Conv1d):
             windows = functional.pad(inputs, (0, 0, padding, padding)).unfold(1, taps, stride)
-            return functional.linear(windows.flatten(2), layer.weight.flatten(1), layer.bias)
+            weight = layer.weight
+            if not weight.is_contiguous():  # It is stored for the fused kernel; reading it so spares a copy.
+                windows, weight = windows.transpose(2, 3), weight.transpose(1, 2)
+            return functional.linear(windows.flatten(2), weight.flatten(1), layer.bias)
         # Each step gives `taps` outputs, whose second half overlaps the next step's first.
         assert taps == 2 * stride
         assert layer.bias is not None
@@ -139,6 +145,16 @@ class Fusable(nn.Module):
     def matrices(self) -> Iterable[nn.Module]:
         """The layers that it only uses through `operations`, and whose weights may therefore be bf16."""
         return ()
+
+
+@contextmanager
+def plain_only() -> Iterator[None]:
+    """Within it, and in this thread alone, fused operations give way to their twins."""
+    token = PLAIN_ONLY.set(True)
+    try:
+        yield
+    finally:
+        PLAIN_ONLY.reset(token)
 
 
 def use_operations(network: nn.Module, operations: Operations) -> None:

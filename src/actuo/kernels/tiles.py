@@ -36,9 +36,16 @@ def product_tiles(job: Job, rows: int, columns: int, depth: int, taps: int) -> T
     return Tiles(tall, wide, block, parts)
 
 
-def attention_tiles(rows: int, groups: int, keys: int, size: int) -> Tiles:
+def attention_tiles(rows: int, groups: int, size: int, shared_bytes: int) -> Tiles:
     tall = min(64, max(16, next_power_of_2(rows)))
-    return Tiles(tall, KEY_BLOCK, parts=max(1, min(16, 132 // (groups * cdiv(rows, tall)))), stages=2)
+    # Shared memory holds the queries, and two stages of keys and values, at two bytes a number.
+    fits = 2 * size * (tall + 4 * KEY_BLOCK) <= shared_bytes
+    return Tiles(
+        tall,
+        KEY_BLOCK if fits else KEY_BLOCK // 2,
+        parts=max(1, min(16, 132 // (groups * cdiv(rows, tall)))),
+        stages=2,
+    )
 
 
 def row_tiles(job: str, rows: int, width: int) -> Tiles:
