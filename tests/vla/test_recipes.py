@@ -113,6 +113,20 @@ def test_fine_tuning_keeps_the_vocabulary_and_the_weights(train, pi05_run, unlab
     torch.testing.assert_close(*({n: each[n] for n in before.keys() - resized} for each in (before, after)))
 
 
+def test_fine_tuning_refuses_what_would_lose_the_parent(refused, demonstrations, pi05_run, tmp_path):
+    command = ("train", "pi05", "--data", demonstrations, "--from", pi05_run, "--out", tmp_path / "run")
+    assert "throw away the expert" in refused(*command, "--method", "stages")
+    assert "stays one" in refused(*command, "--preset", "smol")
+
+
+@pytest.mark.parametrize(("recipe", "mixed"), [("rt2", False), ("pi05", True)])
+def test_a_robot_needs_no_camera(train, demonstrations, tmp_path, recipe, mixed):
+    blind = toy.record(tmp_path / "blind", replace(toy.ROBOT, name="blind", cameras=()))
+    policy = actuo.load_policy(train(recipe, data=[blind, demonstrations][: 1 + mixed]))
+    policy.warm_up()
+    assert np.isfinite(policy.infer(toy.observation() | {"embodiment": "blind"})["actions"]).all()
+
+
 def test_the_released_fast_vocabulary_can_be_used(train, real_data):
     run = train("pi05", "--fast", real_data("fast_vocabulary"))
     fast = load_checkpoint(run)[0].vocabulary.fast
@@ -162,6 +176,7 @@ def test_the_papers_expert_follows_from_paligemma():
         (["pi05", "--steps", 1], "Each of the two stages"),
         (["pi05", "--target", "tov"], "no robot 'tov'"),
         (["pi05", "--method", "flow", "--target", "toy"], "for --method stages"),
+        (["pi05", "--freeze", "vision"], "keep its weights random"),
         (["pi05", "--subtask-cameras", "tpo"], "camera 'tpo'"),
     ],
 )

@@ -108,11 +108,12 @@ class Backbone(Fusable):
         text, written, words = self.embed(ids), prompt > 0, None
         if self.numbers is not None:
             text, is_state = self.numbers.read_state(ids, text)
-            words = (
-                functional.normalize((text * (written & ~is_state)[..., None]).sum(1)) * text.shape[2] ** 0.5
-            )
+            summed = (text * (written & ~is_state)[..., None]).sum(1)
+            words = functional.normalize(summed) * text.shape[2] ** 0.5
             words = words[:, None].expand(-1, images.shape[1], -1).flatten(0, 1)
-        seen = self.see(images.flatten(0, 1), words).unflatten(0, camera_mask.shape)
+        seen = text.new_zeros(len(text), 0, 0, text.shape[2])
+        if images.shape[1]:  # A robot may have no camera.
+            seen = self.see(images.flatten(0, 1), words).unflatten(0, camera_mask.shape)
         first, last = template.opening, template.opening + template.before + template.after
         if last > first:
             marks = text[:, None, first:last].expand(-1, seen.shape[1], -1, -1)

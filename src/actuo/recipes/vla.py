@@ -33,8 +33,7 @@ def stages(
     if choices.execute is None:
         plan = replace(plan, execute=min(plan.execute, plan.horizon))
     _check_image_sizes(plan)
-    if method != "stages" and (choices.target or choices.first_stage_steps is not None):
-        raise ActuoError("--target and --first-stage-steps are for --method stages.")
+    _check_choices(plan, choices, method, parent)
     if family == "rt2":
         return [Stage(plan, sources, texts)]
     model = replace(
@@ -109,6 +108,18 @@ def _camera_names(given: Sequence[str], sources: Sequence[Source]) -> tuple[str,
     for name in (name for name in given if name not in names):
         raise ActuoError(f"No robot has a camera {name!r}. {choices_hint(name, names)}")
     return tuple(names[name] for name in given)
+
+
+def _check_choices(plan: Plan, choices: Choices, method: Method, parent: Manifest | None) -> None:
+    has_expert = getattr(plan.model, "expert", None) is not None
+    if method != "stages" and (choices.target or choices.first_stage_steps is not None):
+        raise ActuoError("--target and --first-stage-steps are for --method stages.")
+    if method == "stages" and has_expert:
+        raise ActuoError("--method stages would throw away the expert of --from. Use joint or insulated.")
+    from_scratch = parent is None and is_compact(plan.model)
+    for part in choices.freeze:
+        if from_scratch or (part.split(".")[0] == "expert" and not has_expert):
+            raise ActuoError(f"--freeze {part} would keep its weights random. Leave it out, or use --from.")
 
 
 def _check_image_sizes(plan: Plan) -> None:

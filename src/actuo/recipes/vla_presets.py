@@ -57,6 +57,10 @@ def fine_tuning(parent: Manifest, sources: Sequence[Source], choices: Choices) -
         raise ActuoError("--from keeps its own backbone and vocabulary. Leave out --backbone and --fast.")
     teaching, schedule = Teaching(parent.wording), _pretrained_schedule(parent.model.backbone, choices)
     if is_compact(parent.model):
+        if choices.preset in BACKBONES:
+            raise ActuoError(
+                f"--from is a compact policy, and stays one. Leave out --preset {choices.preset}."
+            )
         teaching, schedule = replace(_COMPACT_TEACHING, wording=parent.wording), _compact_schedule(sources)
         schedule = replace(schedule, learning_rate=schedule.learning_rate / 3)
     shapes, scaling = parent.shapes, parent.codecs[0].scaling
