@@ -2,6 +2,8 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import replace
+from threading import Event
 
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ from websockets.exceptions import InvalidStatus
 from actuo import ActuoError, wire
 from actuo.bench.serving_parts import read_metrics
 from actuo.client import RemotePolicy
+from actuo.serving import batcher
 
 
 @pytest.fixture
@@ -85,6 +88,48 @@ def test_a_request_that_breaks_its_batch_fails_alone(policy, gated, ask, check, 
         for number, client in clients.items():
             check(client, number)
     assert gate.batches[:2] == [1, 4]
+
+
+def test_a_request_that_writes_text_holds_up_no_chunk(policy, ask, check):
+    prepare, infer, reached, finish = policy.prepare, policy.infer_prepared, Event(), Event()
+
+    def slow_if_planning(requests):
+        if any(request.planning for request in requests):
+            reached.set()
+            assert finish.wait(PATIENCE_S)
+        return infer([replace(request, planning=None) for request in requests])
+
+    with serving(policy) as address:
+        policy.infer_prepared = slow_if_planning
+        policy.prepare = lambda seen, **more: replace(prepare(seen, **more), planning=seen.get("plan"))
+        planner = ask(address, 0, plan=True)
+        assert reached.wait(PATIENCE_S)
+        check(ask(address, 1), 1)
+        finish.set()
+        check(planner, 0)
+
+
+@pytest.mark.parametrize("everything_fails", [False, True])
+def test_a_failing_policy_leaves_service_until_it_recovers(policy, ask, check, monkeypatch, everything_fails):
+    monkeypatch.setattr(batcher, "_RECHECK_S", 0.05)
+    infer = policy.infer_prepared
+
+    def failing(requests):
+        if everything_fails or requests[0].state.max() > 100:
+            raise RuntimeError("device lost")
+        return infer(requests)
+
+    with serving(policy) as address:
+        policy.infer_prepared = failing
+        for _ in range(3):
+            assert "The policy failed" in refusal(ask(address, 5000))[0]
+        if everything_fails:
+            wait_until(lambda: get(address, "/healthz")[0] == 503)
+            assert [get(address, path)[0] for path in ("/readyz", "/", "/metrics")] == [503, 503, 200]
+            policy.infer_prepared = infer
+            wait_until(lambda: get(address, "/readyz")[0] == 200)
+        check(ask(address, 0), 0)
+        assert get(address, "/healthz")[0] == 200
 
 
 def test_overload_is_refused_at_once_and_a_client_that_leaves_frees_its_place(

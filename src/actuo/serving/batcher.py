@@ -3,6 +3,7 @@
     message -> decode and prepare, one by one -> queue -> infer, together -> reply
 
 A batch is whatever queued while the last one ran. No timer waits for more, so a lone request runs at once.
+Requests that write text take far longer than chunks, so they have a queue and a thread of their own.
 """
 
 import asyncio
@@ -11,18 +12,21 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any
 
 from actuo import wire
 from actuo.errors import ActuoError
 from actuo.interface import Policy
+from actuo.policy.requests import Question, Request
 from actuo.serving.metrics import Metrics
 
 logger = logging.getLogger(__name__)
 
 # Large messages are prepared on threads of their own, so that small ones never wait behind them.
 _LARGE_BYTES, _LARGE_THREADS = 1 << 20, 4
+_FAILURES_BEFORE_CHECK = 3  # Batches in a row in which every request failed.
+_RECHECK_S = 5.0
 
 
 @dataclass(frozen=True)
@@ -70,28 +74,37 @@ class Job:
         return None
 
 
+@dataclass
+class _Lane:
+    # Always the same thread, since torch keeps handles and thread pools for each.
+    thread: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(1, "inference"))
+    ready: SimpleQueue[Job | None] = field(default_factory=SimpleQueue)
+    running: bool = False
+
+
 class Batcher:
     def __init__(self, policy: Policy, max_batch: int, max_queue: int, metrics: Metrics) -> None:
         self._policy, self._max_batch, self._max_queue, self._metrics = policy, max_batch, max_queue, metrics
         self._loop = asyncio.get_running_loop()
         self._waiting: set[Job] = set()  # Accepted, and not yet in a batch.
-        self._running = False
-        self._ready: SimpleQueue[Job | None] = SimpleQueue()
+        self._chunks, self._texts = _Lane(), _Lane()
         self._small = ThreadPoolExecutor(1, "prepare")
         self._large = ThreadPoolExecutor(_LARGE_THREADS, "prepare-large")
-        # Always the same thread, since torch keeps handles and thread pools for each.
-        self._inference = ThreadPoolExecutor(1, "inference")
+        self._failures = 0
+        self.broken = False  # The policy fails even on a blank observation, as after a fault on the GPU.
         metrics.queued.set_function(lambda: len(self._waiting))
 
     async def start(self) -> None:
         """Returns once the policy is warm."""
-        await self._loop.run_in_executor(self._inference, self._policy.warm_up, self._max_batch)
-        self._inference.submit(self._run_batches)
+        await self._loop.run_in_executor(self._chunks.thread, self._policy.warm_up, self._max_batch)
+        for lane in (self._chunks, self._texts):
+            lane.thread.submit(self._run_batches, lane)
 
     def stop(self) -> None:
         """Waits for the batch that is running."""
-        self._ready.put(None)
-        for threads in (self._small, self._large, self._inference):
+        for lane in (self._chunks, self._texts):
+            lane.ready.put(None)
+        for threads in (self._small, self._large, self._chunks.thread, self._texts.thread):
             threads.shutdown(cancel_futures=True)
 
     def submit(self, message: bytes | str, deliver: Deliver) -> Job:
@@ -102,12 +115,12 @@ class Batcher:
             job.settle(_OVERLOADED)
         else:
             job.content = message
-            alone = not (self._waiting or self._running)
+            alone = not (self._waiting or self._chunks.running)
             self._waiting.add(job)
             if job.size > _LARGE_BYTES:
                 self._large.submit(self._prepare, job)
             elif alone:  # The inference thread is idle, and waking a second one would only add to the wait.
-                self._ready.put(job)
+                self._chunks.ready.put(job)
             else:
                 self._small.submit(self._prepare, job)
         return job
@@ -130,7 +143,7 @@ class Batcher:
             observation = wire.unpack(message, writable=False)
             job.lap("decode")
             seed, noise = observation.pop(wire.SEED_KEY, None), observation.pop(wire.NOISE_KEY, None)
-            job.content = self._policy.prepare(observation, seed=seed, noise=noise)
+            job.content = prepared = self._policy.prepare(observation, seed=seed, noise=noise)
         except Exception as error:
             self._loop.call_soon_threadsafe(self._settle, [(job, _refusal(error))])
             return
@@ -138,31 +151,52 @@ class Batcher:
         if job.refusal.done():  # Abandoned meanwhile.
             job.content = None
         else:
-            self._ready.put(job)
+            (self._texts if _writes_text(prepared) else self._chunks).ready.put(job)
 
-    def _run_batches(self) -> None:
+    def _run_batches(self, lane: _Lane) -> None:
         batch: dict[Job, Any] = {}
-        while job := self._ready.get():
+        while job := self._next(lane):
             prepared = job.content  # Read first: the loop clears it if the job is abandoned.
             if isinstance(prepared, bytes):
                 self._prepare(job)
             elif not job.refusal.done():
                 batch[job] = prepared
-            if batch and (self._ready.empty() or len(batch) == self._max_batch):
-                self._run(batch)
+            if batch and (lane.ready.empty() or len(batch) == self._max_batch):
+                self._run(lane, batch)
                 batch = {}
 
-    def _run(self, batch: dict[Job, Any]) -> None:
-        self._running = True
+    def _next(self, lane: _Lane) -> Job | None:
+        while True:
+            try:
+                return lane.ready.get(timeout=_RECHECK_S if self.broken else None)
+            except Empty:
+                self._check_policy()
+
+    def _run(self, lane: _Lane, batch: dict[Job, Any]) -> None:
+        lane.running = True
         self._waiting.difference_update(batch)
         for job in batch:
             job.lap("queue")
         self._metrics.batch_size.observe(len(batch))
         answers = self._infer(list(batch.values()))
-        self._running = False
+        lane.running = False
         for job in batch:
             job.lap("infer")
         self._loop.call_soon_threadsafe(self._settle, list(zip(batch, answers, strict=True)))
+        self._failures = self._failures + 1 if all(answer is _FAILED for answer in answers) else 0
+        if self._failures >= _FAILURES_BEFORE_CHECK or self.broken:
+            self._check_policy()
+
+    def _check_policy(self) -> None:
+        """Tells a broken policy from bad requests, which must not take the server out of service."""
+        self._failures = 0
+        try:
+            Policy.warm_up(self._policy)  # One blank call for each robot, and nothing that a subclass adds.
+        except Exception as error:
+            logger.error("The policy fails on a blank observation, so health checks give 503: %r", error)
+            self.broken = True
+        else:
+            self.broken = False
 
     def _infer(self, prepared: list[Any]) -> list[Answer]:
         try:
@@ -176,6 +210,10 @@ class Batcher:
         # One request may be to blame, or the batch may not fit in memory. Neither is the others' fault.
         half = len(prepared) // 2
         return self._infer(prepared[:half]) + self._infer(prepared[half:])
+
+
+def _writes_text(prepared: Any) -> bool:
+    return isinstance(prepared, Question) or (isinstance(prepared, Request) and prepared.planning is not None)
 
 
 def _refusal(error: Exception) -> Refusal:

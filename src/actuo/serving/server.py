@@ -130,6 +130,8 @@ class PolicyServer:
             return connection.respond(status, f"{text}\n")
 
         path = request.path.partition("?")[0]
+        if self._batcher.broken and path != "/metrics":
+            return connection.respond(HTTPStatus.SERVICE_UNAVAILABLE, "The policy is failing; see the log.\n")
         if path == "/readyz" and self._draining:
             return connection.respond(HTTPStatus.SERVICE_UNAVAILABLE, "Draining\n")
         if path in ("/healthz", "/readyz"):
