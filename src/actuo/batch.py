@@ -112,9 +112,15 @@ class Batch(Tensors):
     labels: Tensor | None = None  # float32 [B, labels]
     label_mask: Tensor | None = None  # bool [B, labels]
     tokens: Tensor | None = None  # int64 [B, length]: the chunk as token ids plus 1, padded with 0
+    points: Tensor | None = None  # float32 [B, C, 2]: x and y of the target, as shares of the frame, or zeros
     # These two have samples, and so a first axis, of their own.
     subtasks: Exchange | None = None
     image_text: Exchange | None = None
+
+    @property
+    def point_mask(self) -> Tensor | None:
+        """bool [B, C]: the cameras that show the target."""
+        return None if self.points is None else self.points.any(dim=-1) & self.observation.camera_mask
 
     @property
     def exchanges(self) -> dict[str, Exchange]:

@@ -21,9 +21,10 @@ class Train:
     """A policy to fine-tune: ours, LeRobot's or openpi's."""
     tokenizer: str | None = None
     """The folder or id of PaliGemma's tokenizer.json, for another project's π0.5 as --from."""
-    preset: Literal["compact", "large", "smol", "paper"] | None = None
+    preset: Literal["tiny", "compact", "large", "smol", "paper"] | None = None
     """Sets every option left at None. `compact` learns on a laptop. `large` is the default for regression,
-    diffusion and flow with cameras on an NVIDIA GPU. `smol` builds on SmolVLM2. `paper` is as published."""
+    diffusion and flow with cameras on an NVIDIA GPU. `smol` builds on SmolVLM2. `paper` is as published.
+    `tiny` is the demo's: those three families on small pictures, in minutes on two cores."""
     steps: int | None = None
     """Optimiser steps."""
     save_every: int | None = None

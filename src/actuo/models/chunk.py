@@ -14,6 +14,7 @@ from actuo.models.continuation import Committed, show
 from actuo.nn.chunk_transformer import ChunkTransformer
 from actuo.nn.encoders import ObservationEncoder, VisionConfig
 from actuo.nn.mlp import ChunkMLP
+from actuo.nn.pointing import PointingEncoder, pointing_errors
 from actuo.nn.siglip_encoder import SiglipEncoder
 from actuo.nn.unet import ChunkUNet
 
@@ -121,7 +122,9 @@ def step_weights(step_mask: Tensor) -> Tensor:
 class ChunkModel(Model):
     def __init__(self, config: ChunkConfig, shapes: Shapes) -> None:
         super().__init__(config, shapes)
-        self.encoder = (SiglipEncoder if config.vision.siglip else ObservationEncoder)(config.vision, shapes)
+        vision = config.vision
+        kind = SiglipEncoder if vision.siglip else PointingEncoder if vision.points else ObservationEncoder
+        self.encoder = kind(vision, shapes)
         shown = (self.max_committed or 0) * (shapes.action + 1)
         self.network = _build_network(config.network, shapes, self.encoder.width + shown)
         self.labeller = None
@@ -156,14 +159,23 @@ class ChunkModel(Model):
         return self.network(chunk, levels, context).float()
 
     def targets(self, batch: Batch, draws: int = 1) -> Targets:
-        context = self.encoder(batch.observation)
+        context, terms = self._encode(batch)
         tensors = (context, chunk_targets(batch), batch.observation.action_mask, batch.step_mask)
         repeated, actions, action_mask, step_mask = (_repeat(tensor, draws) for tensor in tensors)
-        return Targets(repeated, actions, action_mask, step_mask, self._label_terms(context, batch))
+        return Targets(repeated, actions, action_mask, step_mask, terms | self._label_terms(context, batch))
 
     def loss_sizes(self, batch: Batch) -> dict[str, Tensor]:
         sizes = dict.fromkeys(("action", "flow", "noise"), step_weights(batch.step_mask).sum())
-        return sizes if batch.label_mask is None else sizes | {"labels": batch.label_mask.sum()}
+        masks = {"labels": batch.label_mask, "points": batch.point_mask}
+        return sizes | {name: mask.sum() for name, mask in masks.items() if mask is not None}
+
+    def _encode(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+        if not isinstance(self.encoder, PointingEncoder) or batch.points is None:
+            return self.encoder(batch.observation), {}
+        (context, logits), shown = self.encoder.look(batch.observation), batch.point_mask
+        assert shown is not None
+        errors = pointing_errors(logits, batch.points).where(shown, 0)
+        return context, {"points": errors.sum() / shown.sum().clamp(min=1)}
 
     def _label_terms(self, context: Tensor, batch: Batch) -> dict[str, Tensor]:
         """Asking for labels, such as where the target is, teaches the encoder sooner than actions do."""

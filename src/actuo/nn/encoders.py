@@ -32,6 +32,7 @@ class VisionConfig:
     bottleneck: bool = False
     window: tuple[float, ...] = ()  # In place of `crop`: top, left, height and width, as shares of the frame.
     siglip: SiglipConfig | None = None  # Pretrained towers, in place of the ResNets and the encoder of bytes.
+    points: bool = False  # Each camera learns from its `box` to point at the target. See nn/pointing.py.
 
     def __post_init__(self) -> None:
         depths = self.stage_depths
@@ -41,6 +42,8 @@ class VisionConfig:
             raise ActuoError(f"A ResNet's widths and keypoints must be from 1 to 8192: {self}.")
         if len(self.window) not in (0, 4) or not all(0 <= share <= 1 for share in (self.crop, *self.window)):
             raise ActuoError(f"A crop is one share from 0 to 1, and a window four: {self}.")
+        if self.points and (self.crop != 1 or self.shift or self.window or self.siglip):
+            raise ActuoError("To point at boxes, a ResNet must see whole frames that are not moved.")
 
     @property
     def stage_depths(self) -> tuple[int, ...]:
@@ -80,12 +83,17 @@ class CameraEncoder(nn.Module):
             nn.init.zeros_(self.film.weight)
             nn.init.zeros_(self.film.bias)
         # ImageNet's, as pretrained weights expect. In NumPy, as arithmetic on the meta device starts slowly.
-        self.register_buffer("pixel_mean", torch.tensor(255 * np.float32([0.485, 0.456, 0.406])))
-        self.register_buffer("pixel_std", torch.tensor(255 * np.float32([0.229, 0.224, 0.225])))
+        self.register_buffer("pixel_mean", torch.tensor(255 * np.array([0.485, 0.456, 0.406], np.float32)))
+        self.register_buffer("pixel_std", torch.tensor(255 * np.array([0.229, 0.224, 0.225], np.float32)))
 
     def forward(self, frames: Tensor, text: Tensor | None) -> Tensor:
         """[B, T, H, W, 3] in 0-255 and text features [B, width] to [B, T, width]."""
-        config, (batch, history, *size) = self.config, frames.shape[:4]
+        keypoints = spatial_softmax(self.heatmaps(self.feature_maps(frames, text)))
+        return self.output(keypoints.flatten(1)).relu().unflatten(0, frames.shape[:2])
+
+    def feature_maps(self, frames: Tensor, text: Tensor | None) -> Tensor:
+        """[B × T, the last stage's width, h, w]"""
+        config, (history, *size) = self.config, frames.shape[1:4]
         shift = round(config.shift * min(size)) if self.training else 0
         pixels = augment.crop(frames, config.window_of(*size), shift).to(torch.float32, copy=True)
         if self.training and config.jitter:
@@ -96,8 +104,7 @@ class CameraEncoder(nn.Module):
         film: tuple[Tensor, ...] = ()
         if self.film is not None:
             film = self.film(text).repeat_interleave(history, 0).split([2 * w for w in config.widths], dim=1)
-        keypoints = spatial_softmax(self.heatmaps(self.backbone(images, film)))
-        return self.output(keypoints.flatten(1)).relu().view(batch, history, -1)
+        return self.backbone(images, film)
 
 
 def spatial_softmax(heatmaps: Tensor) -> Tensor:
@@ -136,10 +143,12 @@ class ObservationEncoder(nn.Module):
     def forward(self, observation: Observation) -> Tensor:
         """[B, T, width]. Masked features and cameras are zero, whatever they held."""
         text = None if self.text is None else self.text(observation.prompt)
+        seen = [camera(observation.images[:, :, slot], text) for slot, camera in enumerate(self.cameras)]
+        return self._join(observation, seen, text)
+
+    def _join(self, observation: Observation, seen: list[Tensor], text: Tensor | None) -> Tensor:
         features = [observation.state.where(observation.state_mask[:, None], 0)]
-        for slot, camera in enumerate(self.cameras):
-            seen = camera(observation.images[:, :, slot], text)
-            features.append(seen * observation.camera_mask[:, slot, None, None])
+        features += [view * observation.camera_mask[:, slot, None, None] for slot, view in enumerate(seen)]
         timeless = [table(observation.tags[:, column]) for column, table in enumerate(self.tags)]
         timeless += [] if text is None else [text]
         features += [vector[:, None].expand(-1, observation.state.shape[1], -1) for vector in timeless]

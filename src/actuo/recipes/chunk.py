@@ -36,7 +36,7 @@ _RESNET_18: dict[str, Any] = {"widths": (64, 128, 256, 512), "blocks": 2, "stem"
 def make_plan(family: str, sources: Sequence[Source], choices: Choices, parent: Manifest | None) -> Plan:
     if choices.preset == "smol":
         raise ActuoError(f"--preset smol is for rt2 and pi05, not {family}.")
-    preset = {"paper": _paper, "large": _large}.get(choices.preset or "", _compact)
+    preset = {"paper": _paper, "large": _large, "tiny": _tiny}.get(choices.preset or "", _compact)
     plan = preset(family, sources, choices.network)
     if parent is not None:
         plan = _fine_tuning(plan, parent, choices)
@@ -63,7 +63,7 @@ def _with_pretrained_encoders(plan: Plan, source: str) -> Plan:
     folder = locate(source, "model", [CONFIG])
     if (folder / CONFIG).is_file() and "model_type" in read_settings(folder / CONFIG):  # timm's have none.
         siglip = read_siglip_config(source)
-        vision = replace(plan.model.vision, siglip=siglip)
+        vision = replace(plan.model.vision, siglip=siglip, points=False)
         plan = replace(plan, image_size=siglip.vision.grid * siglip.vision.patch)
     else:  # A ResNet's weights only work with the statistics that they were trained under.
         vision = replace(plan.model.vision, **_RESNET_18, norm="frozen")
@@ -96,6 +96,20 @@ def _compact(family: str, sources: Sequence[Source], kind: NetworkKind | None) -
     schedule = Schedule(int(steps), batch_size, 1e-3 if cameras else 3e-3, weight_decay=0.1, warmup=300)
     history = max(source.embodiment.history for source in sources)
     return Plan(family, model, history, 16, 4, 96, "standard", _has_instructions(sources), schedule)
+
+
+def _tiny(family: str, sources: Sequence[Source], kind: NetworkKind | None) -> Plan:
+    """The compact recipe cut down until it learns from cameras in minutes on two cores, given boxes."""
+    plan = _compact(family, sources, kind)
+    points = any(camera.box for source in sources for camera in source.embodiment.cameras)
+    vision = VisionConfig((16, 32), keypoints=16, shift=0, jitter=0, points=points)
+    model = replace(plan.model, network=replace(plan.model.network, depth=3), vision=vision)
+    if isinstance(model, GenerativeConfig):
+        model = replace(model, max_committed=0)
+    frames, batch_size = sum(len(source.training) for source in sources), 32
+    steps = min(max(round(6.5 * frames / batch_size, -2), 1500), 30_000)
+    schedule = Schedule(int(steps), batch_size, 3e-3, weight_decay=0.01, warmup=300, ema=0.99)
+    return replace(plan, model=model, horizon=4, execute=2, image_size=64, schedule=schedule)
 
 
 def _large(family: str, sources: Sequence[Source], kind: NetworkKind | None) -> Plan:

@@ -55,6 +55,13 @@ class Frames:
         has_camera &= generator.random(has_camera.shape) >= self._dropout
         return Readings(self.table.state[past], self._images(past), has_camera, texts)
 
+    def _frame_size(self, key: str) -> tuple[int, int]:
+        """The height and width at which a camera was recorded, if it ever was."""
+        for episode in (episode for episode in self.table.episodes if key in episode.cameras):
+            [frame] = episode.cameras[key].read(0, 1)
+            return frame.shape[0], frame.shape[1]
+        return 1, 1
+
     def _images(self, rows: np.ndarray) -> np.ndarray:
         """Rows [B, T] to uint8 [B, T, cameras, P, P, 3]."""
         if len(self._stores) == 1:  # A copy into fresh memory would cost more than reading the frames.
@@ -80,6 +87,8 @@ class Samples(Frames):
         super().__init__(table, codec, advance)
         self._spell_every = spell_every
         self._prompter, self._language = prompter, prompter if isinstance(prompter, Language) else None
+        has_boxes = prompter is None and codec.boxed_camera is not None
+        self._points = self._box_centres() if has_boxes else None
 
     def batch(self, rows: np.ndarray, generator: np.random.Generator) -> Batch:
         table, codec, language = self.table, self._codec, self._language
@@ -93,6 +102,8 @@ class Samples(Frames):
             chosen, speed = torch.from_numpy(generator.random((2, len(rows), 1, 1), dtype=np.float32))
             observation.state[:, :-1] *= torch.where(chosen < _SLOWED_SHARE, speed.square(), 1)
         batch = Batch(observation, actions, real, rest, *codec.encode_labels(table.labels[rows]))
+        if self._points is not None:
+            batch = replace(batch, points=torch.from_numpy(self._points[rows]))
         if language is None or not language.wording.action_tokens:
             return batch
         ends = rows + codec.shapes.horizon >= table.ends[table.episode_of(rows)]
@@ -101,6 +112,16 @@ class Samples(Frames):
         tokens = spelt.new_zeros(len(rows), spelt.shape[1])
         tokens[chosen] = spelt
         return replace(batch, tokens=tokens)
+
+    def _box_centres(self) -> np.ndarray:
+        """float32 [rows, C, 2], on the squares that frames are fitted to. Zeros for none."""
+        centres = np.zeros((len(self.table), self._codec.shapes.cameras, 2), np.float32)
+        for camera, slot in zip(self._codec.embodiment.cameras, self._codec.slots, strict=True):
+            if camera.box:
+                boxes, (height, width) = self.table.boxes(camera.box), self._frame_size(camera.key)
+                offsets = (boxes[:, :2] + boxes[:, 2:] - 1) / 2 * (width, height) / max(height, width)
+                centres[:, slot] = (0.5 + offsets) * boxes.any(axis=1, keepdims=True)
+        return centres
 
     def _subtasks(self, rows: np.ndarray, generator: np.random.Generator) -> tuple[list[str], torch.Tensor]:
         """Each row's subtask, some of them mistimed, and whether it is plainly done."""
@@ -125,10 +146,7 @@ class SubtaskSamples(Frames):
         self._language = language
         self._boxes, self._picture = np.zeros((len(table), 4)), (1, 1)
         if (camera := codec.boxed_camera) and camera.box:
-            self._boxes = table.boxes(camera.box)
-            for episode in [episode for episode in table.episodes if camera.key in episode.cameras][:1]:
-                [frame] = episode.cameras[camera.key].read(0, 1)
-                self._picture = frame.shape[:2]
+            self._boxes, self._picture = table.boxes(camera.box), self._frame_size(camera.key)
 
     def batch(self, rows: np.ndarray, generator: np.random.Generator) -> Exchange:
         readings = self._readings(rows, self.table.prompts_at(rows), generator)
