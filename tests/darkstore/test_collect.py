@@ -11,6 +11,7 @@ from actuo.data.image_text import ImageTextFile
 from actuo.envs import episode_seed, find_task
 from actuo.envs.collect import IMAGE_TEXT
 from actuo.envs.darkstore.catalogue import make_catalogue
+from actuo.images import fit_image
 
 COLLECT = ("collect", "darkstore", "--level", "standard", "--arm", "ur5e")
 
@@ -52,7 +53,8 @@ def test_nothing_leaks_between_splits(folder):
     pictured = names_in(
         f"{e.prompt}, {e.answer}, {', '.join(box.label for box in e.boxes)}" for e in examples
     )
-    assert (len(demonstrated["seen"]), demonstrated["catalogue"], demonstrated["unseen"]) == (4, set(), set())
+    in_turn = {product.name for product in make_catalogue()["seen"][:4]}
+    assert demonstrated == {"seen": in_turn, "catalogue": set(), "unseen": set()}
     for split in ("seen", "catalogue"):  # They are taken in turn, so enough shelves show them all.
         assert pictured[split] >= {product.name for product in make_catalogue()[split][:6]}
     assert not pictured["unseen"]
@@ -89,6 +91,21 @@ def test_going_on_in_one_process_gives_what_two_gave_at_once(folder, tmp_path, r
         np.testing.assert_equal(ours.frame(len(ours) - 1), theirs.frame(len(theirs) - 1))
     for other in (("--seed", 1), ("--split", "unseen"), ("--task", "order")):
         assert "Choose another --out" in refused(*COLLECT, "--episodes", 3, "--out", tmp_path, *other)
+
+
+def test_repeating_the_command_keeps_the_pictures(folder):
+    before = (folder / IMAGE_TEXT).read_bytes()
+    run(*COLLECT, "--episodes", 1, "--out", folder)
+    assert (folder / IMAGE_TEXT).read_bytes() == before
+
+
+def test_the_large_camera_is_recorded_on_request(tmp_path):
+    run("collect", "darkstore", "--episodes", 1, "--shelves", 0, "--large", "--out", tmp_path)
+    dataset = actuo.open_dataset(tmp_path)
+    assert [camera.name for camera in describe(dataset).cameras] == ["scene", "wrist", "large"]
+    frame = dataset.episodes[0].frame(12)
+    shrunk = fit_image(frame["observation.images.large"], 96).astype(float)
+    assert np.abs(shrunk - frame["observation.images.scene"]).mean() < 5
 
 
 def test_evaluation_defaults_to_what_the_data_was_collected_on(folder):

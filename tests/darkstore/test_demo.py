@@ -22,6 +22,8 @@ def test_the_demos_folder_is_a_policy_with_a_report(tmp_path, capsys, refused):
         assert "training" in pictures.lower()
     run("eval", tmp_path / "demo", "--env", "darkstore", "--episodes", 1, "--videos", 0, "--json")
     assert json.loads(capsys.readouterr().out)["level"] == "first"
+    assert "begun with other" in refused(*demo, "--demonstrations", 4)
+    assert len(actuo.open_dataset(tmp_path / "demo/data").episodes) == 3
     assert "not empty" in refused("demo", "--out", tmp_path)
     assert "at least 1" in refused(*demo[:3], "--episodes", 0)
 

@@ -20,6 +20,8 @@ class Collect(StoreOptions):
     """With an episode's index, decides its start. No start is one of evaluation's."""
     shelves: int | None = None
     """darkstore: how many shelves of products to picture and describe. By default one per three episodes."""
+    large: bool = False
+    """darkstore: also record the camera in which labels can be read. It takes several times as long."""
     processes: int | None = None
     """Processes that simulate. By default one per core for darkstore."""
 
@@ -28,7 +30,7 @@ class Collect(StoreOptions):
         from actuo.envs.collect import IMAGE_TEXT, collect
 
         task = find_task(self.env, self.level, None, **self.choices())
-        collect(task, self.episodes, self.out, self.seed, self.shelves, self.processes)
+        collect(task, self.episodes, self.out, self.seed, self.shelves, self.processes, self.large)
         print(f"The dataset is in {self.out}.")
         if (self.out / IMAGE_TEXT).exists():
             print(f"Pictures with text are in {self.out / IMAGE_TEXT}.")

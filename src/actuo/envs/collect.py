@@ -1,5 +1,6 @@
 """Records a task's scripted expert as a dataset."""
 
+import logging
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
@@ -7,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from multiprocessing import get_context
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -20,6 +21,8 @@ from actuo.envs import Task, episode_seed
 from actuo.errors import ActuoError
 from actuo.processes import follow_parent
 from actuo.progress import progress
+
+logger = logging.getLogger(__name__)
 
 IMAGE_TEXT = "image_text/examples.jsonl"
 _EPISODES_PER_SHELF = 3
@@ -38,26 +41,28 @@ def collect(
     seed: int = 0,
     shelves: int | None = None,
     processes: int | None = None,
+    large: bool = False,
 ) -> None:
     """Records until `out` holds `episodes`, so repeating the call finishes an interrupted one.
 
-    A task with products also gets `shelves` of them pictured and described. The files do not depend on the
-    number of `processes`.
+    A task with products also gets `shelves` of them pictured and described, and with `large` its large camera
+    recorded. The files do not depend on the number of `processes`.
     """
     if episodes < 1 or (processes is not None and processes < 1) or (shelves or 0) < 0:
         raise ActuoError("--episodes and --processes must be at least 1, and --shelves at least 0.")
-    if shelves and not task.picture_shelf:
-        raise ActuoError(f"{task.name} has no products to picture. Leave --shelves out.")
-    if shelves is None:
+    if (shelves or large) and not task.picture_shelf:
+        raise ActuoError(f"{task.name} has no products to picture. Leave --shelves and --large out.")
+    out, own = out.expanduser(), _Worker(task, seed, large)
+    if shelves != 0 and (out / IMAGE_TEXT).exists():  # A run may depend on it, or its owner have added to it.
+        logger.info("%s stays as it is. Delete its folder to have it drawn anew.", out / IMAGE_TEXT)
+        shelves = 0
+    elif shelves is None:
         shelves = -(-episodes // _EPISODES_PER_SHELF) if task.picture_shelf else 0
-    out, own = out.expanduser(), _Worker(task, seed)
     with ExitStack() as stack:
         stack.enter_context(own.env)
         first = own.demonstrate(0)  # Whatever is wrong with the task shows before a folder is made.
-        embodiment = replace(
-            task.embodiment, cameras=tuple(c for c in task.embodiment.cameras if not c.optional)
-        )
-        recorder = stack.enter_context(Recorder(out, embodiment=embodiment))
+        filmed = tuple(camera for camera in task.embodiment.cameras if camera.key in first[0])
+        recorder = stack.enter_context(Recorder(out, embodiment=replace(task.embodiment, cameras=filmed)))
         if recorder.episodes:
             _check_same_start(first[0], out)
         missing = range(recorder.episodes, episodes)
@@ -75,8 +80,8 @@ def collect(
 
 
 class _Worker:
-    def __init__(self, task: Task, seed: int) -> None:
-        self.task, self.seed = task, seed
+    def __init__(self, task: Task, seed: int, large: bool) -> None:
+        self.task, self.seed, self.large = task, seed, large
         self.env = task.make()
 
     def demonstrate(self, index: int) -> Frames:
@@ -88,6 +93,7 @@ class _Worker:
             frames, ended = [], False
             while not ended:
                 action = expert()
+                observation |= cast(Any, env).closeup() if self.large else {}
                 frames.append(observation | info.get("labels", {}) | {key: action})
                 observation, _, terminated, truncated, info = env.step(action)
                 ended = terminated or truncated
@@ -106,10 +112,10 @@ class _Worker:
 _worker: _Worker  # In a worker process, its own.
 
 
-def _start_worker(task: Task, seed: int) -> None:
+def _start_worker(task: Task, seed: int, large: bool) -> None:
     global _worker
     follow_parent()
-    _worker = _Worker(task, seed)
+    _worker = _Worker(task, seed, large)
 
 
 def _work(job: Callable[..., T], arguments: tuple[Any, ...]) -> T:
@@ -123,10 +129,12 @@ def _workers(own: _Worker, processes: int) -> Iterator[Callable[..., Iterator[An
         yield lambda job, calls: (job(own, *arguments) for arguments in calls)
         return
     # Spawned, since a GL context does not survive a fork.
-    pool = ProcessPoolExecutor(processes, get_context("spawn"), _start_worker, (own.task, own.seed))
+    pool = ProcessPoolExecutor(
+        processes, get_context("spawn"), _start_worker, (own.task, own.seed, own.large)
+    )
 
     def run(job: Callable[..., T], calls: Iterable[tuple[Any, ...]]) -> Iterator[T]:
-        ahead = 3 * processes
+        ahead = processes if own.large else 3 * processes  # An episode of large pictures takes 100 MB.
         return map_ahead(lambda arguments: pool.submit(_work, job, arguments).result(), calls, ahead, ahead)
 
     try:
@@ -142,7 +150,6 @@ def _workers(own: _Worker, processes: int) -> Iterator[Callable[..., Iterator[An
 def _write_pictures(run: Callable[..., Iterator[list[Example]]], path: Path, shelves: int) -> None:
     with writing_to(path.parent):
         path.parent.mkdir(exist_ok=True)
-        path.unlink(missing_ok=True)  # It must never name a picture that is half written.
     with progress("Picturing products", shelves) as advance:
 
         def examples() -> Iterator[Example]:

@@ -6,7 +6,7 @@ from functools import cache
 from itertools import product as combinations
 from pathlib import Path
 
-SPLIT_SIZES = {"seen": 2400, "catalogue": 480, "unseen": 720}
+SPLIT_SIZES = {"seen": 480, "catalogue": 480, "unseen": 2640}  # Few enough are seen for each to be shown.
 SHAPES = ("box", "carton", "can", "bottle")
 PATTERNS = ("stripes", "dots", "chevrons", "checks", "waves", "plain")
 COLOURS = {

@@ -1,5 +1,6 @@
 """`actuo/DarkStore-v0`: put the products that an instruction names into the tote that it names."""
 
+from string import printable
 from typing import Any
 
 import gymnasium
@@ -37,25 +38,24 @@ class DarkStore(gymnasium.Env):
         most = (self._units * _MOST).astype(np.float32)
         self._bounds = np.append(-most[:6], np.float32(0)), most
         self.action_space = spaces.Box(*self._bounds)
-        letters = {letter for product in self._stock[0] for letter in product.name} | set(
-            map(chr, range(32, 127))
-        )
-        self.observation_space = spaces.Dict(
-            {key: spaces.Box(0, 255, (SMALL_SIZE, SMALL_SIZE, 3), np.uint8) for key in self._cameras}
-            | {
-                STATE: spaces.Box(-10, 10, (15,), np.float32),
-                "prompt": spaces.Text(512, charset=frozenset(letters)),
-            }
-        )
+        letters = frozenset(printable).union(*(product.name for product in self._stock[0]))
+        pictures = {key: spaces.Box(0, 255, (SMALL_SIZE, SMALL_SIZE, 3), np.uint8) for key in self._cameras}
+        others = {STATE: spaces.Box(-10, 10, (15,), np.float32), "prompt": spaces.Text(512, charset=letters)}
+        self.observation_space = spaces.Dict({**pictures, **others})
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        self.scene = scene = draw_scene(self.np_random, self.options.level, self.options.task, *self._stock)
+        (stock, fillers), number = self._stock, (options or {}).get("demonstration")
+        self._is_demonstration = number is not None
+        featured = (
+            [] if number is None else [stock[number % len(stock)]]
+        )  # So that every product has its turn.
+        level, task = self.options.level, self.options.task
+        self.scene = scene = draw_scene(self.np_random, level, task, stock, fillers, featured)
         self.world.reset(scene)
         self._judge, self._other_judge = Judge(scene.request), Judge(scene.other_request)
-        self._is_demonstration = "demonstration" in (options or {})
         self._noise = self.np_random.uniform(0, 1.5)
         self._steps, self._grip = 0, 0.0
         self.now = self.world.situation()
@@ -88,10 +88,8 @@ class DarkStore(gymnasium.Env):
 
     def render(self) -> Any:
         """A view from the side, and beside it those of the two cameras."""
-        take = self.world.cameras.take
-        return np.hstack(
-            [take("film", _FILM_SIZE), np.vstack([take(c, _FILM_SIZE // 2) for c in CAMERAS.values()])]
-        )
+        views = [self.world.cameras.take(camera, _FILM_SIZE // 2) for camera in CAMERAS.values()]
+        return np.hstack([self.world.cameras.take("film", _FILM_SIZE), np.vstack(views)])
 
     def closeup(self) -> dict[str, np.ndarray]:
         """The scene camera's view, large enough to read the labels in."""
@@ -107,6 +105,22 @@ class DarkStore(gymnasium.Env):
         """[16, 7]: the actions that will run before this reply arrives, then the expert's."""
         actions = expert.plan(self.now, self.scene.request, committed / self._units, _PLAN_STEPS)
         return (self._units * actions).astype(np.float32)
+
+    def labels(self) -> dict[str, Any]:
+        """The simulator's truth about this step, to train on. It is never part of an observation."""
+        now, request, world = self.now, self.scene.request, self.world
+        product = expert.next_product(now, request)
+        name, offset = self.scene.names[product], now.products[product] - now.hand
+        subtask = f"pick up the {name}"
+        if expert.is_carrying(now, product) or now.tote_of(product) == request.tote:
+            subtask = f"put the {name} in tote {TOTE_NAMES[request.tote]}"
+        target = [*world.scale * offset[:2], np.cos(2 * offset[3]), np.sin(2 * offset[3])]
+        return {
+            "subtask": subtask,
+            **{f"box.{camera}": world.box(product, camera) for camera in CAMERAS.values()},
+            "target": np.array(target, np.float32),
+            "observation.joints": world.robot.position.astype(np.float32),
+        }
 
     def _observation(self) -> dict[str, Any]:
         """Only what a real cell could sense."""
@@ -131,20 +145,3 @@ class DarkStore(gymnasium.Env):
             "limit_violations": robot.monitor.violations.total(),
         }
         return info | ({"labels": self.labels()} if self._is_demonstration else {})
-
-    def labels(self) -> dict[str, Any]:
-        """The simulator's truth about this step, to train on. It is never part of an observation."""
-        now, request = self.now, self.scene.request
-        product = expert.next_product(now, request)
-        name, (dx, dy, _, yaw) = self.scene.names[product], now.products[product] - now.hand
-        is_picked = expert.is_carrying(now, product) or now.tote_of(product) == request.tote
-        return {
-            "subtask": f"put the {name} in tote {TOTE_NAMES[request.tote]}"
-            if is_picked
-            else f"pick up the {name}",
-            **{f"box.{camera}": self.world.box(product, camera) for camera in CAMERAS.values()},
-            "target": np.array(
-                [self.world.scale * dx, self.world.scale * dy, np.cos(2 * yaw), np.sin(2 * yaw)], np.float32
-            ),
-            "observation.joints": self.world.robot.position.astype(np.float32),
-        }

@@ -73,13 +73,16 @@ def draw_scene(
     fillers: Sequence[Product] = (),
     featured: Sequence[Product] = (),
 ) -> Scene:
-    """Takes the `featured` products, then from `stock`, and from `fillers` where that has no more to give."""
+    """Takes the `featured` products, then from `stock`, and from `fillers` where that has no more to give.
+
+    Products are asked for in that order too, and otherwise by chance, so a look-alike gives nothing away.
+    """
     level = LEVELS[level_name]
     products = _choose_products(random, level, [featured, stock, fillers])
     random.shuffle(products)
     names = tuple(product.name if level.look_alikes else product.look for product in products)
-    # Any product is as likely to be asked for as another, so having a look-alike gives nothing away.
-    ranked = sorted(range(len(products)), key=lambda place: bool(fillers) and products[place] not in stock)
+    ranks = [(p not in featured, bool(fillers) and p not in stock) for p in products]
+    ranked = sorted(range(len(products)), key=ranks.__getitem__)
     size = random.choice([size for size in ORDER_SIZES[task] if size <= len(products)])
     tote, wording = int(random.integers(len(TOTE_NAMES))), random.random()
     other = [*ranked[size : size + 1], *ranked[1:size]]
@@ -120,8 +123,8 @@ def _choose_products(
 
     while len(chosen) < count - level.look_alikes:
         add_one(None)
-    for product in chosen[: level.look_alikes]:
-        if not add_one(product.look):
+    for place in random.permutation(len(chosen))[: level.look_alikes]:
+        if not add_one(chosen[place].look):
             add_one(None)
     return chosen
 

@@ -16,9 +16,8 @@ _REMEMBERED = ("level", "arm", "task")
 
 
 def darkstore_task(policy: Embodiment | None, given: Mapping[str, Any]) -> Task:
-    remembered = (
-        {name: value for name, value in policy.settings.items() if name in _REMEMBERED} if policy else {}
-    )
+    settings = policy.settings if policy else {}
+    remembered = {name: settings[name] for name in _REMEMBERED if name in settings}
     options = Options(**{**remembered, **given})
     base = load_embodiment("darkstore")
     large = Camera(LARGE, "large", optional=True, box=base.cameras[0].box)
