@@ -46,7 +46,7 @@ def test_it_ends_with_the_weights_that_its_own_version_reached(resume, tmp_path)
 
 @pytest.mark.parametrize(
     ("changes", "message"),
-    [({"freeze": ("encoder",)}, "freeze.0 was None, now encoder"), ({"execute": 2}, "execute was 4, now 2")],
+    [({"least_action": 8}, "least_action was 0, now 8"), ({"execute": 2}, "execute was 4, now 2")],
 )
 def test_other_options_are_refused_even_if_they_are_newer_than_the_run(resume, changes, message):
     with pytest.raises(ActuoError, match=message):

@@ -90,5 +90,11 @@ def test_mistakes_get_one_message(tune, pi05, tmp_path, refused):
     assert "at most 4" in refused(*tune("--accumulate", 5))
     data = write_zarr(tmp_path / "arm.zarr", random_episodes())
     assert "pretrained" in refused("train", "flow", "--data", data, "--out", tmp_path / "run", "--lora", 4)
+    assert "weights random" in refused(
+        "train", "flow", "--data", data, "--out", tmp_path / "run", "--freeze", "network.input"
+    )
+    from_scratch = (*pi05[:-2], "--out", tmp_path / "run")
+    assert "pretrained" in refused(*from_scratch, "--lora", 4)
+    assert "weights random" in refused(*from_scratch, "--freeze", "vision")
+    assert "weights random" in refused(*from_scratch, "--method", "stages", "--freeze", "expert")
     assert not (tmp_path / "run").exists()
-    assert "pretrained" in refused(*pi05[:-2], "--out", tmp_path / "run", "--lora", 4)

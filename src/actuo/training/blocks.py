@@ -1,5 +1,6 @@
 """What is done to a model's repeated blocks to save memory or time. No weight changes its name."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
@@ -53,6 +54,8 @@ def shard_blocks(model: nn.Module, device: torch.device, ranks: int) -> None:
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import fully_shard
 
+    # Keys and values are views, which would matter only if training changed them in place.
+    warnings.filterwarnings("ignore", "FSDP2-wrapped module .* returned a view tensor")
     mesh = init_device_mesh(device.type, (ranks,))
     for module in (*blocks_of(model), model):
         fully_shard(module, mesh=mesh, reshard_after_forward=True)

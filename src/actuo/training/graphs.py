@@ -129,11 +129,8 @@ class Recorder:
         return terms, next((f"{wait.filename}:{wait.lineno}" for wait in waits), None)
 
     def capture(self, step: Callable[[Batch], Terms], batch: Batch) -> Captured:
-        graph, stream, noise = (
-            torch.cuda.CUDAGraph(),
-            torch.cuda.current_stream(),
-            self._generator.clone_state(),
-        )
+        graph = torch.cuda.CUDAGraph()
+        stream, noise = torch.cuda.current_stream(), self._generator.clone_state()
         try:
             # The loader's threads go on pinning memory meanwhile.
             with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):

@@ -69,12 +69,11 @@ def _with_defaults(value: Any, recorded: Any) -> Any:
     settings = {}
     for field in fields(value):
         given = getattr(value, field.name)
-        known = field.name in recorded
-        settings[field.name] = (
-            _with_defaults(given, recorded[field.name]) if known else _default(field, given)
-        )
-        if not known and settings[field.name] != given:
-            logger.info("The run is older than %s, and goes on with %s.", field.name, settings[field.name])
+        if field.name in recorded:
+            settings[field.name] = _with_defaults(given, recorded[field.name])
+        elif (default := _default(field, given)) != given:
+            logger.info("The run is older than the setting %s, and goes on with %s.", field.name, default)
+            settings[field.name] = default
     return replace(value, **settings)
 
 

@@ -63,8 +63,10 @@ def train_stages(stages: Sequence[Stage], out: Path, machine: Machine, parent: P
     ):
         runs = _fit(stages, RunFolder(out), parent, ranks)
         with ranks.together():
-            for run in runs:
-                _check_run(run, ranks, machine)
+            befores = [parent.manifest if parent else None, *(run.manifest for run in runs[:-1])]
+            for run, before in reversed(list(zip(runs, befores, strict=True))):  # The last has every part.
+                _check_sizes(run.stage.plan, ranks, machine)
+                _check_tuning(run, before)
         digests = ranks.gather([run.configuration.digest() for run in runs])
         if odd := [rank for rank, digest in enumerate(digests) if digest != digests[0]]:
             raise ActuoError(
@@ -149,7 +151,7 @@ def _carry_out(run: _Run, done: int, parent: Parent | None, ranks: Ranks, machin
 
 
 def _tune(model: Model, plan: Plan, bf16: bool) -> None:
-    tuning.freeze(model, plan.freeze)
+    tuning.freeze(model, plan.freeze, model.untrained)
     if plan.lora:
         torch.manual_seed(plan.schedule.seed)
         tuning.adapt(model, plan.lora, model.untrained, bf16)
@@ -182,16 +184,28 @@ def _check_stage(stage: Stage, out: Path) -> None:
         check_cache_is_outside(source.path)
 
 
-def _check_run(run: _Run, ranks: Ranks, machine: Machine) -> None:
-    plan = run.stage.plan
+def _check_sizes(plan: Plan, ranks: Ranks, machine: Machine) -> None:
     size = plan.schedule.batch_size
     if size % ranks.count:
         raise ActuoError(f"--batch-size {size} must be a multiple of the {ranks.count} processes.")
     if machine.accumulate > size // ranks.count:
         raise ActuoError(f"--accumulate can be at most {size // ranks.count}, the samples of one process.")
-    if plan.lora or plan.freeze:  # Tried on a model without weights, before anything is loaded or written.
-        with torch.device("meta"):
-            _tune(run.manifest.build_model(), plan, bf16=False)
+
+
+def _check_tuning(run: _Run, before: Manifest | None) -> None:
+    """On a model without weights, so that a late stage's mistake is not found hours in.
+
+    What pretrained weights lack shows only when they are loaded, which is before the first step.
+    """
+    plan = run.stage.plan
+    if not (plan.lora or plan.freeze):
+        return
+    with torch.device("meta"):
+        model = run.manifest.build_model()
+        if before is not None or not (plan.vision_weights or (plan.teaching and plan.teaching.backbone)):
+            inherited = before.build_model().state_dict() if before else {}
+            model.untrained = frozenset(model.state_dict().keys() - inherited.keys())
+        _tune(model, plan, bf16=False)
 
 
 def _announce(stage: Stage, learner: Learner) -> None:

@@ -12,15 +12,18 @@ from actuo.nn.lora import AdaptedEmbedding, AdaptedLinear
 MAX_RANK = 1024
 
 
-def freeze(model: nn.Module, parts: Sequence[str]) -> None:
+def freeze(model: nn.Module, parts: Sequence[str], untrained: Collection[str]) -> None:
     """A part is the name of a module, such as `vision`, or the end of its path, such as `cameras.0`."""
     holders = {name: module for name, module in model.named_modules() if name and list(module.parameters())}
     for part in parts:
-        found = [module for name, module in holders.items() if f".{name}".endswith(f".{part}")]
+        found = {name: module for name, module in holders.items() if f".{name}".endswith(f".{part}")}
         if not found:
             outer = dict.fromkeys(name.rpartition(".")[2] for name in holders if name.count(".") < 2)
             raise ActuoError(f"--freeze: the model has no part {part!r}. {choices_hint(part, outer)}")
-        for module in found:
+        weights = (weight for name, module in found.items() for weight, _ in module.named_parameters(name))
+        if all(weight in untrained for weight in weights):
+            raise ActuoError(f"--freeze {part} would keep its weights random. Leave it out, or use --from.")
+        for module in found.values():
             module.requires_grad_(False)
     if not any(weight.requires_grad for weight in model.parameters()):
         raise ActuoError("--freeze leaves nothing to train. Name fewer parts.")
