@@ -33,7 +33,7 @@ def stages(
     if choices.execute is None:
         plan = replace(plan, execute=min(plan.execute, plan.horizon))
     _check_image_sizes(plan)
-    _check_choices(plan, choices, method, parent)
+    _check_method(plan, choices, method)
     if family == "rt2":
         return [Stage(plan, sources, texts)]
     model = replace(
@@ -110,16 +110,11 @@ def _camera_names(given: Sequence[str], sources: Sequence[Source]) -> tuple[str,
     return tuple(names[name] for name in given)
 
 
-def _check_choices(plan: Plan, choices: Choices, method: Method, parent: Manifest | None) -> None:
-    has_expert = getattr(plan.model, "expert", None) is not None
+def _check_method(plan: Plan, choices: Choices, method: Method) -> None:
     if method != "stages" and (choices.target or choices.first_stage_steps is not None):
         raise ActuoError("--target and --first-stage-steps are for --method stages.")
-    if method == "stages" and has_expert:
+    if method == "stages" and plan.model.expert is not None:
         raise ActuoError("--method stages would throw away the expert of --from. Use joint or insulated.")
-    from_scratch = parent is None and is_compact(plan.model)
-    for part in choices.freeze:
-        if from_scratch or (part.split(".")[0] == "expert" and not has_expert):
-            raise ActuoError(f"--freeze {part} would keep its weights random. Leave it out, or use --from.")
 
 
 def _check_image_sizes(plan: Plan) -> None:

@@ -55,6 +55,8 @@ def initial_model(plan: Plan, manifest: Manifest, parent: Parent | None) -> Mode
     model.untrained = frozenset(model.state_dict())
     if plan.vision_weights:
         load_resnets(model, plan.vision_weights)
+        resnets = tuple(f"{name}." for name, module in model.named_modules() if isinstance(module, ResNet))
+        model.untrained = frozenset(name for name in model.untrained if not name.startswith(resnets))
     return model
 
 
