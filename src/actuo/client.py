@@ -1,20 +1,19 @@
 """A policy behind `actuo serve`, or behind any server of openpi's protocol."""
 
 import os
-import socket
 import ssl
 import threading
 import time
 from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
-from websockets.sync.client import ClientConnection, connect
+from websockets.exceptions import InvalidStatus, WebSocketException
 
 from actuo import wire
+from actuo.channel import Channel
 from actuo.errors import ActuoError
 from actuo.interface import ASK_KEY, Policy, check_is_mapping
 
@@ -35,8 +34,8 @@ class RemotePolicy(Policy):
         self._timeout_s = timeout_s
         self._defaults = {"embodiment": embodiment} if embodiment else {}
         self._lock = threading.Lock()  # Replies carry no id, so only one request may be in flight.
-        self._open = ExitStack()
-        self._connection: ClientConnection | None = None
+        self._channel: Channel | None = None
+        self._severed = False  # By `close`, during a call.
         self._greeting: bytes | None = None
         self._keys: set[str] = set()  # Those that the policy uses, if its server says.
         try:
@@ -66,17 +65,26 @@ class RemotePolicy(Policy):
                 f"The observation is over {wire.MAX_MESSAGE_BYTES >> 20} MiB. Send smaller images."
             )
         with self._lock:
+            self._severed = False
             try:
                 return wire.unpack(self._exchange(request))
             except BaseException:
-                self.close()  # Even after Ctrl-C: a late reply must not answer the next request.
+                self._hang_up()  # Even after Ctrl-C: a late reply must not answer the next request.
                 raise
 
     def close(self) -> None:
-        connection, self._connection = self._connection, None
-        if connection and self._lock.locked():
-            _sever(connection)
-        self._open.close()
+        """A call that another thread is waiting on ends with an error."""
+        if self._lock.acquire(blocking=False):
+            self._hang_up()
+            self._lock.release()
+        elif channel := self._channel:
+            self._severed = True
+            channel.sever()
+
+    def _hang_up(self) -> None:
+        channel, self._channel = self._channel, None
+        if channel:
+            channel.close()
 
     def _used(self, observation: Mapping[str, Any]) -> dict[str, Any]:
         """Blanks the values that the policy ignores. Their names travel, so it can spot a misspelling."""
@@ -85,43 +93,19 @@ class RemotePolicy(Policy):
         return {str(key): value if key in self._keys else None for key, value in observation.items()}
 
     def _exchange(self, request: memoryview) -> bytes:
-        if connection := self._connection:
+        if channel := self._channel:
             try:
-                return self._ask(connection, request)
-            except _Lost:  # The server may have restarted, or a balancer dropped one replica.
-                if self._connection is None:  # No: another thread closed it.
+                return self._ask(channel, request)
+            except _Lost:  # It was idle for long, the server restarted, or a balancer dropped one replica.
+                if self._severed:
                     raise
-                self.close()
+                self._hang_up()
         return self._ask(self._connect(), request)
 
-    def _ask(self, connection: ClientConnection, request: memoryview) -> bytes:
-        # Sending has no timeout of its own, and blocks for good if the server stops reading.
-        deadline = time.monotonic() + self._timeout_s
-        timer = threading.Timer(self._timeout_s, _sever, (connection,))
-        timer.daemon = True
-        timer.start()
-        try:
-            connection.send(request)
-        except ConnectionClosed as error:
-            raise (self._no_reply() if time.monotonic() >= deadline else _Lost(self._address)) from error
-        finally:
-            timer.cancel()
-        return self._receive(connection)
-
-    def _connect(self) -> ClientConnection:
+    def _connect(self) -> Channel:
         """Checks that the server greets with the same metadata as it first did."""
         try:
-            # No proxy: one set for web traffic should not see a robot's observations.
-            opening = connect(
-                self._address,
-                additional_headers=wire.key_headers(),
-                compression=None,
-                max_size=wire.MAX_MESSAGE_BYTES,
-                proxy=None,
-                ssl=self._trust(),
-                close_timeout=1,
-            )
-            self._connection = self._open.enter_context(opening)
+            self._channel = Channel(self._address, wire.key_headers(), self._trust(), wire.MAX_MESSAGE_BYTES)
         except InvalidStatus as error:
             reason = bytes(error.response.body or b"")[:200].decode(errors="replace").strip()
             raise ActuoError(f"{self._address} refused the connection: {reason or error}") from error
@@ -129,11 +113,11 @@ class RemotePolicy(Policy):
             raise ActuoError(
                 f"Cannot reach {self._address}: {error}. Is `actuo serve` running there?"
             ) from error
-        greeting = self._receive(self._connection)
+        greeting = self._ask(self._channel, None)
         self._greeting = self._greeting or greeting
         if greeting != self._greeting:
             raise ActuoError(f"{self._address} now serves another policy. Load it afresh to use that one.")
-        return self._connection
+        return self._channel
 
     def _trust(self) -> ssl.SSLContext | None:
         """None stands for the system's certificate authorities."""
@@ -145,27 +129,26 @@ class RemotePolicy(Policy):
         except OSError as error:
             raise ActuoError(f"{wire.CA_FILE_VARIABLE} must name a PEM certificate: {error}") from error
 
-    def _receive(self, connection: ClientConnection) -> bytes:
+    def _ask(self, channel: Channel, request: memoryview | None) -> bytes:
+        """The reply to `request`, or with none the greeting."""
         deadline = time.monotonic() + self._timeout_s
         try:
-            while (left := deadline - time.monotonic()) > 0:
-                with suppress(TimeoutError):
-                    message = connection.recv(min(left, _PING_AFTER_S))
-                    if isinstance(message, str):  # The protocol's form of an error.
-                        raise ActuoError(message)
-                    return message
-                # A dead host closes nothing. Our server answers pings while it computes, unlike openpi's.
-                if self._keys and left > _PONG_S and not connection.ping().wait(_PONG_S):
-                    _sever(connection)
-        except ConnectionClosed as error:
+            if request is not None:
+                channel.send(request, deadline)
+            message = self._await(channel, deadline)
+        except OSError as error:
+            if time.monotonic() >= deadline:
+                raise ActuoError(f"{self._address} gave no reply within {self._timeout_s:g} s.") from error
             raise _Lost(self._address) from error
-        raise self._no_reply()
+        if isinstance(message, str):  # The protocol's form of an error.
+            raise ActuoError(message)
+        return message
 
-    def _no_reply(self) -> ActuoError:
-        return ActuoError(f"{self._address} gave no reply within {self._timeout_s:g} s.")
-
-
-def _sever(connection: ClientConnection) -> None:
-    """Wakes any thread that is blocked on it, which closing politely would wait for."""
-    with suppress(OSError):
-        connection.socket.shutdown(socket.SHUT_RDWR)
+    def _await(self, channel: Channel, deadline: float) -> bytes | str:
+        # A dead host closes nothing. Our server answers pings while it computes, unlike openpi's.
+        while self._keys and time.monotonic() + _PING_AFTER_S + _PONG_S < deadline:
+            with suppress(TimeoutError):
+                return channel.receive(time.monotonic() + _PING_AFTER_S)
+            if not channel.answers(time.monotonic() + _PONG_S):
+                raise ConnectionError("no answer to a ping")
+        return channel.receive(deadline)
