@@ -18,6 +18,7 @@ from safetensors import safe_open
 ENVIRONMENT = Path(__file__).parents[2] / ".venv-peers"
 # What each older version needs that the newest does not have.
 OLDER = {"0.3.3": ["draccus==0.10.0", "pyyaml-include==1.4.1", "imageio"], "0.4.4": []}
+SLOW = ("resnet50", "pusht-full-size", "defaults", "pi05-full-size")
 FULL_SIZE_BYTES = 20 << 30
 
 
@@ -44,13 +45,11 @@ def record(folder, path):
 
 @pytest.mark.parametrize("name", CASES)
 def test_an_import_acts_as_its_source_does(run_peer, tmp_path, name):
-    case, options = CASES[name], []
-    if case.sizes is None:
-        if os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") < FULL_SIZE_BYTES:
-            pytest.skip("the full size needs 20 GiB of memory")
-        options = ["--trials", "1"]
+    case, options = CASES[name], ["--trials", "1" if name in SLOW else "2"]
+    if case.sizes is None and os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") < FULL_SIZE_BYTES:
+        pytest.skip("the full size needs 20 GiB of memory")
     if case.version in OLDER:
-        options = ["--older", older(case.version)]
+        options += ["--older", older(case.version)]
     try:
         run_peer("lerobot_policies.py", tmp_path, name, *options)
         command = [sys.executable, Path(__file__).with_name("compare_import.py"), tmp_path, name]
