@@ -57,7 +57,11 @@ def chunk(family: str, precision: Precision = "auto", breadth: bool = False) -> 
     engine = Engine(model, pick_device(), precision)
     policy = LocalPolicy(manifest, engine)
     policy.warm_up()
-    result = {"ready_s": time.perf_counter() - began, "precision": engine.precision, "fused": engine.fused}
+    result: dict[str, Any] = {
+        "ready_s": time.perf_counter() - began,
+        "precision": engine.precision,
+        "fused": engine.fused,
+    }
     observe = _observations(manifest)
     result |= {"ms": _median_ms(lambda: partial(policy.infer, observe())), "deviation": engine.deviation}
     if breadth and engine.fused:

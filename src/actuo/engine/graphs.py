@@ -61,9 +61,8 @@ class Graphs:
         self.deviations: list[float] = []  # Of each graph in use.
         self.faults: set[str] = set()
         self._recorder, self._device, self._tolerance = recorder, device, tolerance
-        self._ways = {"The fused kernels": nullcontext, "CUDA graphs": plain_only}  # The fastest first.
-        if not has_kernels:
-            del self._ways["The fused kernels"]
+        self._ways: dict[str, Callable[[], Any]] = {"The fused kernels": nullcontext} if has_kernels else {}
+        self._ways["CUDA graphs"] = plain_only
         self._graphs: dict[Hashable, _Graph | None] = {}
         self._lock = threading.Lock()
 

@@ -16,6 +16,7 @@ from actuo.kernels.plain import (
     Normalisation,
     Operations,
     Stream,
+    geometry_of,
 )
 from actuo.kernels.tiles import Job, Tiles
 
@@ -45,7 +46,8 @@ class FusedOperations(Operations):
     @staticmethod
     def on(device: torch.device, fp8: bool = False) -> "FusedOperations":
         gpu = torch.cuda.get_device_properties(device)
-        return FusedOperations(torch.bfloat16, gpu.major >= 9, gpu.shared_memory_per_block_optin, fp8)
+        shared_bytes = gpu.shared_memory_per_block_optin  # type: ignore[attr-defined]
+        return FusedOperations(torch.bfloat16, gpu.major >= 9, shared_bytes, fp8)
 
     def prepare(self, layer: nn.Module) -> None:
         if isinstance(layer, Convolution):  # The same shape, stored as [outputs, taps, inputs].
@@ -123,8 +125,8 @@ class FusedOperations(Operations):
     def feed_forward(self, inputs: Tensor, up: nn.Linear, down: nn.Linear, activation: Activation) -> Tensor:
         gated, flat = up.out_features != down.in_features, inputs.flatten(0, 1)
         if up in self._quantised and down in self._quantised and len(flat) > tiles.FEW_ROWS:
-            hidden = self._fp8_linear(self._finish(flat, None, gated=False, quantise=True), up)
-            branch = self._fp8_linear(self._finish(hidden, activation, gated, quantise=True), down)
+            wide = self._fp8_linear(self._finish(flat, None, gated=False, quantise=True), up)
+            branch = self._fp8_linear(self._finish(wide, activation, gated, quantise=True), down)
             return branch.view(inputs.shape)
         hidden = self._product("expand", inputs, up, activation, half=gated * down.in_features)
         if hidden is None and not gated and activation == "gelu" and up.bias is not None and inputs.is_cuda:
@@ -168,7 +170,7 @@ class FusedOperations(Operations):
         batch, steps, depth = inputs.shape
         transposed, taps, stride, padding, new_steps = isinstance(layer, nn.ConvTranspose1d), 1, 1, 0, steps
         if isinstance(layer, Convolution):
-            taps, stride, padding = layer.kernel_size[0], layer.stride[0], int(layer.padding[0])
+            taps, stride, padding = geometry_of(layer)
             new_steps = steps * stride if transposed else (steps + 2 * padding - taps) // stride + 1
         count, width = batch * new_steps, layer.weight.shape[transposed]
         cut = tiles.product_tiles(job, count, width, depth, taps)

@@ -111,8 +111,7 @@ class Operations:
 
     def convolve(self, inputs: Tensor, layer: Convolution) -> Tensor:
         """[B, T, channels] along T. As a matrix product, which at such lengths is the faster way."""
-        (taps,), (stride,), (padding,) = layer.kernel_size, layer.stride, layer.padding
-        assert isinstance(padding, int)
+        taps, stride, padding = geometry_of(layer)
         inputs = _for(layer, inputs)
         if isinstance(layer, nn.Conv1d):
             windows = functional.pad(inputs, (0, 0, padding, padding)).unfold(1, taps, stride)
@@ -168,6 +167,11 @@ def matrices_of(network: nn.Module) -> list[nn.Module]:
     return [
         layer for module in network.modules() if isinstance(module, Fusable) for layer in module.matrices()
     ]
+
+
+def geometry_of(layer: Convolution) -> tuple[int, int, int]:
+    """Its taps, stride and padding."""
+    return layer.kernel_size[0], layer.stride[0], int(layer.padding[0])
 
 
 def _for(layer: nn.Module, inputs: Tensor) -> Tensor:

@@ -32,7 +32,7 @@ class ActionExpert(nn.Module):
         # In float64, since the fastest sinusoid turns 250 times. MPS has none.
         exact = torch.float32 if levels.device.type == "mps" else torch.float64
         periods = torch.linspace(
-            *map(math.log, _PERIODS), width // 2, dtype=exact, device=levels.device
+            math.log(_PERIODS[0]), math.log(_PERIODS[1]), width // 2, dtype=exact, device=levels.device
         ).exp()
         angles = levels[:, None] * (2 * math.pi / periods)
         time = torch.cat([angles.sin(), angles.cos()], dim=-1).float()
