@@ -28,7 +28,8 @@ class Readings:
 def read_observation(observation: Mapping[str, Any], embodiment: Embodiment, shapes: Shapes) -> Readings:
     """A batch of one."""
     observation, framing = _flattened(observation, embodiment), shapes.frame
-    images = np.zeros((1, shapes.history, len(embodiment.cameras), *framing.size, 3), pixel_type(framing))
+    size = 1, shapes.history, len(embodiment.cameras), *framing.size, 3
+    images: np.ndarray = np.zeros(size, pixel_type(framing))
     present = [_has_camera(observation, camera, embodiment) for camera in embodiment.cameras]
     for slot in np.flatnonzero(present):
         frames = _read_frames(observation, embodiment.cameras[slot].key, shapes.history)

@@ -16,7 +16,7 @@ def resize(frame: np.ndarray, framing: Framing) -> np.ndarray:
     """uint8 [H, W, 3] to the framing's size, in 0-255."""
     if framing.resizer is None or frame.shape[:2] == framing.size:
         return fit_image(frame, framing)
-    rows, columns = framing.size if framing.stretch else _fitted_size(*frame.shape[:2], framing)
+    rows, columns = framing.size if framing.stretch else _fitted_size(frame.shape[0], frame.shape[1], framing)
     if framing.resizer == "pillow":
         from PIL import Image
 
