@@ -196,12 +196,11 @@ def test_a_chunk_wider_than_the_network_comes_out_free_of_noise(tmp_path, family
     assert np.abs(chunk - 0.5 * gains).mean() < 0.05
 
 
-def test_a_gpus_default_preset_stays_when_the_run_resumes_on_a_cpu(tmp_path, monkeypatch):
+def test_the_large_preset_trains_and_loads(tmp_path):
     data = write_zarr(tmp_path / "arm.zarr", random_episodes(cameras=("top",)))
-    arguments = command(data, tmp_path / "run", "--image-size", 48, "--steps", 2, "--batch-size", 2)
-    with monkeypatch.context() as gpu:
-        gpu.setattr("actuo.recipes.pick_device", lambda _: torch.device("cuda"))
-        run(*arguments)
-    (tmp_path / "run" / "model.safetensors").unlink()
-    run(*arguments, "--device", "cpu")
+    run(
+        *command(
+            data, tmp_path / "run", "--preset", "large", "--image-size", 48, "--steps", 2, "--batch-size", 2
+        )
+    )
     assert load_checkpoint(tmp_path / "run")[0].model.network.width == 768

@@ -26,6 +26,7 @@ FROM_SCRATCH = replace(
     BACKBONE,
     vision=replace(BACKBONE.vision, stem=(8, 8)),
     numbers=NumbersConfig(Scale(0, 200), 3, (Scale(200, 64),)),
+    pointers=2,
 )
 CHAT = replace(BACKBONE, template=Template(2, 2, 1, causal=True), tied=False, scaled=False)
 ANY_TOKEN = Rule(slice(0, 300), torch.arange(300), torch.ones(300, dtype=torch.int64), limit=6)
@@ -53,7 +54,8 @@ def full_batch():
     batch = random_batch(SHAPES)
     tokens = torch.randint(1, 301, (3, 5), generator=torch.Generator().manual_seed(1))
     tokens[1:, 3:] = 0
-    return replace(batch, tokens=tokens, subtasks=Exchange(batch.observation, tokens.roll(1, 0)))
+    subtasks = Exchange(batch.observation, tokens.roll(1, 0))
+    return replace(batch, tokens=tokens, subtasks=subtasks, points=torch.full((3, 2, 2), 0.3))
 
 
 def loss_of(model, batch):

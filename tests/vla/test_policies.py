@@ -10,6 +10,7 @@ from vla import toy
 
 import actuo
 from actuo import ActuoError
+from actuo.checkpoint import load_checkpoint
 from actuo.evaluation.open_loop import evaluate_on_data
 from actuo.interface import ASK_KEY
 
@@ -34,6 +35,14 @@ def test_pi05_decodes_the_box_and_the_subtask_and_then_acts(pi05):
         assert reply["subtask"] == truth["subtask"]
         assert reply["boxes"][0]["box"] == pytest.approx(truth["box"], abs=0.1)
         assert reply["actions"][0] == pytest.approx(truth["action"], abs=0.5)
+
+
+def test_the_camera_has_learned_from_boxes_to_point(pi05_run, pi05):
+    backbone = load_checkpoint(pi05_run)[1].backbone
+    for side, column in (("left", 0), ("right", 3)):
+        seen = pi05.prepare(toy.observation(side) | {"subtask": "reach"}).observation
+        logits = backbone.read_and_point(seen.images[:, -1], seen.camera_mask, seen.prompt)[1]
+        assert logits.flatten().softmax(0).view(4, 4)[1:3, column].sum() > 0.9
 
 
 def test_with_the_subtask_fixed_the_task_changes_nothing_and_the_subtask_does(pi05):

@@ -73,7 +73,7 @@ def test_a_batch_mixes_robots_subtasks_and_image_text_by_weight(demonstrations, 
         chunk, _ = manifest.language.read_chunk(tokens, manifest.shapes.horizon, int(mask.sum()))
         assert np.abs(chunk - actions[:, mask].numpy())[real].max() < 0.15
     assert batch.image_text.observation.images.shape == (4, 1, 1, 64, 64, 3)
-    assert batch.subtasks.observation.images.shape[1:] == (1, 1, 64, 64, 3)
+    assert batch.subtasks.observation.images.shape == (2, 1, 2, 64, 64, 3)
     said = {vocabulary.read_answer(row - 1)[0] for row in batch.subtasks.answer}
     assert said <= {"reach", "carry up", "carry down"}
 
@@ -109,7 +109,8 @@ def test_fine_tuning_keeps_the_vocabulary_and_the_weights(train, pi05_run, unlab
         assert (tuned / "vocabulary" / name).read_bytes() == (pi05_run / "vocabulary" / name).read_bytes()
     before, after = (load_file(run / "model.safetensors") for run in (pi05_run, tuned))
     resized = {name for name in before if before[name].shape != after[name].shape}
-    assert resized == {"expert.input.weight", "expert.output.weight", "expert.output.bias"}
+    outermost = {"expert.input.weight", "expert.output.weight", "expert.output.bias"}
+    assert resized == outermost | {"backbone.pointers.outputs"}
     torch.testing.assert_close(*({n: each[n] for n in before.keys() - resized} for each in (before, after)))
 
 

@@ -30,10 +30,10 @@ ROBOT = Embodiment(
 BOXES = {"left": [0.0, 0.25, 0.25, 0.75], "right": [0.75, 0.25, 1.0, 0.75]}
 
 
-def picture(side, colour=(255, 0, 0)):
+def picture(side, ground=(90, 90, 90)):
     """Twice as wide as high, so that boxes have to be moved onto the padded square and back."""
-    pixels = np.full((16, 32, 3), 90, np.uint8)
-    pixels[4:12, slice(0, 8) if side == "left" else slice(24, 32)] = colour
+    pixels = np.full((16, 32, 3), ground, np.uint8)
+    pixels[4:12, slice(0, 8) if side == "left" else slice(24, 32)] = (255, 0, 0)
     return pixels
 
 

@@ -1,4 +1,4 @@
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -21,10 +21,9 @@ class Train:
     """A policy to fine-tune: ours, LeRobot's or openpi's."""
     tokenizer: str | None = None
     """The folder or id of PaliGemma's tokenizer.json, for another project's π0.5 as --from."""
-    preset: Literal["tiny", "compact", "large", "smol", "paper"] | None = None
-    """Sets every option left at None. `compact` learns on a laptop. `large` is the default for regression,
-    diffusion and flow with cameras on an NVIDIA GPU. `smol` builds on SmolVLM2. `paper` is as published.
-    `tiny` is the demo's: those three families on small pictures, in minutes on two cores."""
+    preset: Literal["tiny", "compact", "large", "smol", "paper"] = "compact"
+    """Sets every option left at None. `compact` learns on a laptop, and `paper` is as published. regression,
+    diffusion and flow also have `tiny` (the demo's) and `large` (for a GPU); rt2 and pi05 have `smol`."""
     steps: int | None = None
     """Optimiser steps."""
     save_every: int | None = None
@@ -93,7 +92,7 @@ class Train:
     """Compile the blocks. By default on for long runs of large models on CUDA."""
 
     def run(self) -> None:
-        from actuo.recipes import Choices, default_preset, make_stages
+        from actuo.recipes import Choices, make_stages
         from actuo.training.initial import Parent
         from actuo.training.machine import Machine
         from actuo.training.sources import open_sources, open_texts
@@ -106,6 +105,5 @@ class Train:
         known = [codec.embodiment for codec in manifest.codecs] if manifest else []
         sources = open_sources(self.data, self.embodiment, self.weights, self.held_out, self.exclude, known)
         texts = open_texts(self.data, self.weights)
-        preset = self.preset or default_preset(self.recipe, sources, manifest, self.out, self.device)
-        stages = make_stages(self.recipe, sources, replace(choices, preset=preset), manifest, texts)
+        stages = make_stages(self.recipe, sources, choices, manifest, texts)
         train_stages(stages, self.out, machine, parent)

@@ -72,8 +72,7 @@ class Pi05(Vla):
             self.step_modulations = self._step_modulations()
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:
-        prefix = self.read_prefix(batch.observation)
-        terms = self.token_terms(batch, prefix)
+        terms, prefix = self.backbone_terms(batch)
         if not self.decodes_actions:
             flow = self._flow_loss(batch, prefix.detached() if self.config.insulated else prefix)
             terms["flow"] = self.config.flow_weight * flow

@@ -14,4 +14,4 @@ class Rt2(Vla):
         return True
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:
-        return self.token_terms(batch, self.read_prefix(batch.observation))
+        return self.backbone_terms(batch)[0]

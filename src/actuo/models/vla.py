@@ -11,6 +11,7 @@ from actuo.kernels.plain import KeysValues
 from actuo.models.base import Model
 from actuo.nn import augment
 from actuo.nn.backbone import Backbone, BackboneConfig
+from actuo.nn.pointing import pointing_errors
 from actuo.nn.token_loss import token_loss
 from actuo.nn.transformer import Memory
 
@@ -51,31 +52,46 @@ class Vla(Model):
         self.labeller = nn.Linear(width, labels) if labels else None
 
     def trim(self, observation: Observation) -> Observation:
-        """A masked camera takes no position, so leaving it out changes nothing."""
+        """A masked camera takes no position, so leaving it out changes nothing, unless it has a pointer."""
+        if self.config.backbone.pointers:
+            return observation
         return observation.through(observation.camera_mask.any(dim=0).nonzero()[:, 0].tolist())
 
     def read_prefix(self, observation: Observation, movable: bool = True) -> Memory:
         """The cameras' newest frames, then the prompt. Training moves the frames, if they are `movable`."""
-        images, changes = observation.images[:, -1], self.config.augmentation
-        if self.training and images.numel() and changes != Augmentation():
-            images = torch.stack([changes.apply(frames, movable) for frames in images.unbind(1)], dim=1)
-        return self.backbone.read(images, observation.camera_mask, observation.prompt)
+        return self.backbone.read(
+            self._frames(observation, movable), observation.camera_mask, observation.prompt
+        )
 
-    def token_terms(self, batch: Batch, prefix: Memory) -> dict[str, Tensor]:
-        """All of the loss that the backbone has by itself. `prefix` is that of the batch's observation."""
-        terms, prompt = {}, batch.observation.prompt
+    def backbone_terms(self, batch: Batch) -> tuple[dict[str, Tensor], Memory]:
+        """All of the loss that the backbone has by itself, and the prefix of the batch's observation."""
+        terms, seen, prompt = {}, batch.observation, batch.observation.prompt
+        frames = self._frames(seen, movable=not self.config.backbone.pointers)
+        prefix, logits = self.backbone.read_and_point(frames, seen.camera_mask, prompt)
+        if logits is not None and batch.points is not None and (shown := batch.point_mask) is not None:
+            terms["points"] = pointing_errors(logits, batch.points).where(shown, 0).sum() / shown.sum().clamp(
+                min=1
+            )
         if batch.tokens is not None:
             terms["tokens"] = self._token_loss(prefix, prompt, batch.tokens)
         if self.labeller is not None and batch.labels is not None and batch.label_mask is not None:
             hidden = self.backbone.predict(prefix, prompt, prompt[:, :1])[:, 0]
             errors = (self.labeller(hidden).float() - batch.labels).abs().where(batch.label_mask, 0)
             terms["labels"] = errors.sum() / batch.label_mask.sum().clamp(min=1)
-        return terms | {name: self._answer_loss(exchange) for name, exchange in batch.exchanges.items()}
+        terms |= {name: self._answer_loss(exchange) for name, exchange in batch.exchanges.items()}
+        return terms, prefix
 
     def loss_sizes(self, batch: Batch) -> dict[str, Tensor]:
         counted = {"tokens": batch.tokens, "labels": batch.label_mask}
+        counted |= {"points": batch.point_mask} if self.config.backbone.pointers else {}
         counted |= {name: exchange.answer for name, exchange in batch.exchanges.items()}
         return {name: real.count_nonzero() for name, real in counted.items() if real is not None}
+
+    def _frames(self, observation: Observation, movable: bool) -> Tensor:
+        images, changes = observation.images[:, -1], self.config.augmentation
+        if not (self.training and images.numel() and changes != Augmentation()):
+            return images
+        return torch.stack([changes.apply(frames, movable) for frames in images.unbind(1)], dim=1)
 
     def _answer_loss(self, exchange: Exchange) -> Tensor:
         prefix = self.read_prefix(exchange.observation, movable=False)  # The answer may say where things are.
@@ -84,11 +100,8 @@ class Vla(Model):
     def _token_loss(self, prefix: Memory, prompt: Tensor, answer: Tensor) -> Tensor:
         if answer.is_cpu and 0 < len(rows := answer[:, 0].nonzero()[:, 0]) < len(answer):
             # Rows with no answer add nothing. A GPU would have to wait to leave them out.
-            prefix, prompt, answer = (
-                map_memory(prefix, lambda tensor: tensor[rows]),
-                prompt[rows],
-                answer[rows],
-            )
+            prefix = map_memory(prefix, lambda tensor: tensor[rows])
+            prompt, answer = prompt[rows], answer[rows]
         return token_loss(self.backbone.predict(prefix, prompt, answer), self.backbone.rows(), answer)
 
 

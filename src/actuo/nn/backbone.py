@@ -1,5 +1,6 @@
 """A vision-language model: a ViT whose patches become tokens of a language model."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -10,6 +11,7 @@ from torch.nn import functional
 from actuo.errors import ActuoError
 from actuo.kernels.plain import Fusable
 from actuo.nn.numbers import Numbers, NumbersConfig
+from actuo.nn.stem import Pointers
 from actuo.nn.transformer import Memory, Transformer, TransformerConfig
 from actuo.nn.vit import Vit, VitConfig, siglip_layers
 
@@ -35,6 +37,7 @@ class BackboneConfig:
     scaled: bool = True  # Whether they are multiplied by √width.
     template: Template = Template()
     numbers: NumbersConfig | None = None
+    pointers: int = 0  # With a stem: the cameras, each of which has weights of its own to point with.
 
     def __post_init__(self) -> None:
         marks = (self.template.opening, self.template.before, self.template.after)
@@ -43,6 +46,8 @@ class BackboneConfig:
                 "A backbone's vocabulary must be from 1 to 4,194,304, its merge from 1 to 32, and each part "
                 f"of its template at most 64, not {self.vocabulary}, {self.merge} and {marks}."
             )
+        if not 0 <= self.pointers <= 64 * bool(self.vision.stem):
+            raise ActuoError(f"A backbone has up to 64 pointers, and only with a stem, not {self.pointers}.")
         if self.numbers:
             self.numbers.check(self.vocabulary)
 
@@ -70,20 +75,14 @@ class Backbone(Fusable):
         self.language = Transformer(config.language)
         self.head = None if config.tied else nn.Linear(width, config.vocabulary, bias=False)
         self.numbers = None if config.numbers is None else Numbers(config.numbers, width)
+        self.pointers = Pointers(config.pointers, config.vision.stem[-2], width) if config.pointers else None
 
     def matrices(self) -> Iterable[nn.Module]:
         return self.connector, self.embedding, *([] if self.head is None else [self.head])
 
-    def see(self, images: Tensor, words: Tensor | None = None) -> Tensor:
+    def see(self, images: Tensor) -> Tensor:
         """[N, P, P, 3] in 0-255 to tokens [N, count, width]."""
-        patches, merge = self.vision(images, words), self.config.merge
-        side = images.shape[1] // self.config.vision.patch // merge
-        merged = (
-            patches.unflatten(1, (side, merge, side, merge))
-            .transpose(2, 3)
-            .reshape(len(images), side**2, self.connector.in_features)
-        )
-        return self.operations.linear(merged, self.connector)
+        return self._connect(self.vision(images))
 
     def embed(self, ids: Tensor) -> Tensor:
         """int64 [...] to float32 [..., width]."""
@@ -104,16 +103,19 @@ class Backbone(Fusable):
 
     def read(self, images: Tensor, camera_mask: Tensor, prompt: Tensor) -> Memory:
         """The prefix: `images` [B, C, P, P, 3], then the prompt. Masked cameras take no position."""
+        return self.read_and_point(images, camera_mask, prompt)[0]
+
+    def read_and_point(
+        self, images: Tensor, camera_mask: Tensor, prompt: Tensor
+    ) -> tuple[Memory, Tensor | None]:
+        """The same, and with pointers their logits [B, C, h, w] for where the target is."""
         template, ids = self.config.template, (prompt - 1).clamp(min=0)
         text, written, words = self.embed(ids), prompt > 0, None
         if self.numbers is not None:
             text, is_state = self.numbers.read_state(ids, text)
             summed = (text * (written & ~is_state)[..., None]).sum(1)
             words = functional.normalize(summed) * text.shape[2] ** 0.5
-            words = words[:, None].expand(-1, images.shape[1], -1).flatten(0, 1)
-        seen = text.new_zeros(len(text), 0, 0, text.shape[2])
-        if images.shape[1]:  # A robot may have no camera.
-            seen = self.see(images.flatten(0, 1), words).unflatten(0, camera_mask.shape)
+        seen, logits = self._look(images, words)
         first, last = template.opening, template.opening + template.before + template.after
         if last > first:
             marks = text[:, None, first:last].expand(-1, seen.shape[1], -1, -1)
@@ -121,7 +123,8 @@ class Backbone(Fusable):
         pictured = camera_mask[..., None].expand(seen.shape[:3]).flatten(1)
         tokens = torch.cat([text[:, :first], seen.flatten(1, 2), text[:, last:]], dim=1)
         real = torch.cat([written[:, :first], pictured, written[:, last:]], dim=1)
-        return self.language(tokens, self.language.layout(tokens, real, template.causal), keys_only=True)[1]
+        layout = self.language.layout(tokens, real, template.causal)
+        return self.language(tokens, layout, keys_only=True)[1], logits
 
     def follow(self, memory: Memory, ids: Tensor, places: Tensor) -> tuple[Tensor, Memory]:
         """The hidden states [B, T, width] and the memory of an answer's `ids` [B, T], at its `places` [T]."""
@@ -135,6 +138,26 @@ class Backbone(Fusable):
         memory, cue = take_cue(memory, prompt)
         ids = torch.cat([cue[:, None], (answer[:, :-1] - 1).clamp(min=0)], dim=1)
         return self.follow(memory, ids, torch.arange(ids.shape[1], device=ids.device))[0]
+
+    def _look(self, images: Tensor, words: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        """Tokens [B, C, count, width], and the pointers' logits."""
+        batch, cameras = images.shape[:2]
+        if not cameras:
+            return torch.zeros(batch, 0, 0, self.config.language.width, device=images.device), None
+        if words is not None:
+            words = words[:, None].expand(-1, cameras, -1).flatten(0, 1)
+        patches, maps = self.vision.look(images.flatten(0, 1), words)
+        seen = self._connect(patches).unflatten(0, (batch, cameras))
+        if self.pointers is None:
+            return seen, None
+        found, logits = self.pointers(maps, cameras)
+        return seen + found[:, :, None], logits
+
+    def _connect(self, patches: Tensor) -> Tensor:
+        merge = self.config.merge
+        side = math.isqrt(patches.shape[1]) // merge
+        merged = patches.unflatten(1, (side, merge, side, merge)).transpose(2, 3)
+        return self.operations.linear(merged.reshape(len(patches), side**2, -1), self.connector)
 
 
 def take_cue(memory: Memory, prompt: Tensor) -> tuple[Memory, Tensor]:

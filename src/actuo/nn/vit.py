@@ -23,8 +23,9 @@ class VitConfig:
             raise ActuoError(
                 f"A ViT's patch and grid must be from 1 to 256, not {self.patch} and {self.grid}."
             )
-        if len(self.stem) > 16 or not all(0 < width <= 8192 for width in self.stem):
-            raise ActuoError(f"A stem has at most 16 layers, of widths from 1 to 8192, not {self.stem}.")
+        fits = len(self.stem) > 1 and 2 << len(self.stem) == self.patch
+        if self.stem and not (fits and all(0 < width <= 8192 for width in self.stem)):
+            raise ActuoError(f"A stem of the widths {self.stem} cannot make patches of {self.patch} pixels.")
 
 
 def siglip_layers(width: int, depth: int, mlp: int, heads: int, eps: float = 1e-6) -> TransformerConfig:
@@ -39,7 +40,7 @@ class Vit(nn.Module):
         super().__init__()
         self.config = config
         width = config.transformer.width
-        self.stem = Stem(config.stem, config.patch, words) if config.stem else None
+        self.stem = Stem(config.stem, words) if config.stem else None
         # Without a stem, over rows, columns and colours, in that order.
         self.patches = nn.Linear(config.stem[-1] if config.stem else config.patch**2 * 3, width)
         self.positions = nn.Parameter(
@@ -47,18 +48,20 @@ class Vit(nn.Module):
         )
         self.transformer = Transformer(config.transformer)
 
-    def forward(self, images: Tensor, words: Tensor | None = None) -> Tensor:
+    def forward(self, images: Tensor) -> Tensor:
         """[N, P, P, 3] in 0-255, as bytes or floats, to [N, patches, width], row by row."""
+        return self.look(images)[0]
+
+    def look(self, images: Tensor, words: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
+        """The same, and the stem's finer maps."""
         count, patch, grid = len(images), self.config.patch, images.shape[1] // self.config.patch
-        pixels = images / 127.5 - 1
+        pixels, maps = images / 127.5 - 1, None
         if self.stem is None:
             patches = pixels.reshape(count, grid, patch, grid, patch * 3).transpose(2, 3)
         else:
-            patches = self.stem(pixels, words)
-        tokens = self.patches(patches.reshape(count, grid**2, self.patches.in_features)) + self._positions(
-            grid
-        )
-        return self.transformer(tokens, self.transformer.layout(tokens))[0]
+            patches, maps = self.stem(pixels, words)
+        tokens = self.patches(patches.reshape(count, grid**2, -1)) + self._positions(grid)
+        return self.transformer(tokens, self.transformer.layout(tokens))[0], maps
 
     def _positions(self, grid: int) -> Tensor:
         """On another grid, each patch takes the position in which its corner lies."""

@@ -12,17 +12,7 @@ from actuo.training.plan import Plan, Stage
 from actuo.training.run_folder import RunFolder
 from actuo.training.sources import Source, TextSource
 
-__all__ = ["Choices", "default_preset", "make_plan", "make_stages"]
-
-
-def default_preset(
-    family: str, sources: Sequence[Source], parent: Manifest | None, out: Path, device: str | None
-) -> str:
-    """`large` where a GPU is to learn from cameras. A run keeps the one that it began with, anywhere."""
-    if (record := RunFolder(out).record()) is not None:
-        return "large" if record.get("preset") == "large" else "compact"
-    suits = family not in vla.FAMILIES and parent is None and any(s.embodiment.cameras for s in sources)
-    return "large" if suits and pick_device(device).type == "cuda" else "compact"
+__all__ = ["Choices", "make_plan", "make_stages"]
 
 
 def make_plan(

@@ -19,7 +19,7 @@ from actuo.training.teaching import Teaching
 
 BACKBONES = {"smol": "HuggingFaceTB/SmolVLM2-256M-Video-Instruct", "paper": "google/paligemma-3b-pt-224"}
 _COMPACT = BackboneConfig(
-    VitConfig(siglip_layers(64, 1, 128, 2), patch=16, grid=4, stem=(24, 48, 64)),
+    VitConfig(siglip_layers(64, 1, 128, 2), patch=16, grid=4, stem=(16, 32, 64)),
     TransformerConfig(96, 3, 128, heads=4, key_heads=2, head_size=24, activation="silu", rope_base=1000.0),
     vocabulary=1,  # Until one is fitted to the data.
     merge=2,

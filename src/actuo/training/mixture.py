@@ -85,15 +85,17 @@ def _loader(
             [SubtaskSamples(share.table, codec, advance, language) for share, codec in planned],
             [share.weight for share, _ in planned],
             *draw.at(teaching.subtask_ratio, 1),
-            cameras=_slots([codec for _, codec in planned]),
+            cameras=_slots(manifest, [codec for _, codec in planned]),
         )
     if texts:
         examples = [TextSamples(source.file, manifest.text_image_size, language) for source in texts]
         shares_of_texts = [source.weight for source in texts]
         exchanges["image_text"] = Loader(examples, shares_of_texts, *draw.at(teaching.image_text_ratio, 2))
-    return Loader(samples, weights, *draw.at(1, 0), exchanges, _slots([share.actor for share in shares]))
+    return Loader(
+        samples, weights, *draw.at(1, 0), exchanges, _slots(manifest, [share.actor for share in shares])
+    )
 
 
-def _slots(codecs: Sequence[Codec]) -> list[int]:
-    """A backbone has no weights for any one camera, so it can do without those that no robot fills."""
-    return sorted({slot for codec in codecs for slot in codec.slots})
+def _slots(manifest: Manifest, codecs: Sequence[Codec]) -> list[int] | None:
+    """A backbone with no weights for any one camera can do without those that no robot fills."""
+    return None if manifest.model.backbone.pointers else sorted({slot for c in codecs for slot in c.slots})

@@ -87,8 +87,7 @@ class Samples(Frames):
         super().__init__(table, codec, advance)
         self._spell_every = spell_every
         self._prompter, self._language = prompter, prompter if isinstance(prompter, Language) else None
-        has_boxes = prompter is None and codec.boxed_camera is not None
-        self._points = self._box_centres() if has_boxes else None
+        self._points = self._box_centres() if codec.boxed_camera else None
 
     def batch(self, rows: np.ndarray, generator: np.random.Generator) -> Batch:
         table, codec, language = self.table, self._codec, self._language

@@ -6,7 +6,7 @@ from itertools import chain
 
 import numpy as np
 
-from actuo.batch import CONTROL_MODES
+from actuo.batch import CONTROL_MODES, Shapes
 from actuo.checkpoint import Manifest
 from actuo.codec.language import MAX_ANSWER_TOKENS, Language, Wording
 from actuo.errors import ActuoError
@@ -56,7 +56,7 @@ def with_language(
                 _answer_length(vocabulary, example.answer, example.boxes)
             except ActuoError as error:
                 raise ActuoError(f"{source.file.where(number)}: {error}") from None
-    backbone = _suited(manifest.model.backbone, vocabulary, manifest.shapes.state)
+    backbone = _suited(manifest.model.backbone, vocabulary, manifest.shapes)
     model = replace(manifest.model, backbone=backbone)
     return replace(manifest, model=model, wording=wording, vocabulary=vocabulary)
 
@@ -114,8 +114,8 @@ def _answer_length(
     return length
 
 
-def _suited(backbone: BackboneConfig, vocabulary: Vocabulary, dimensions: int) -> BackboneConfig:
-    """With the settings that follow from the vocabulary."""
+def _suited(backbone: BackboneConfig, vocabulary: Vocabulary, shapes: Shapes) -> BackboneConfig:
+    """With the settings that follow from the vocabulary and the robots."""
     bare, marked = vocabulary.prompt("", pictures=0), vocabulary.prompt("", picture_tokens=1)
     opening = len(bare) - len(vocabulary.question(""))
     before = marked.index(PICTURE) - opening
@@ -124,5 +124,11 @@ def _suited(backbone: BackboneConfig, vocabulary: Vocabulary, dimensions: int) -
         return replace(backbone, template=template)
     counting = [vocabulary.location_ids, *([] if vocabulary.fast else [vocabulary.action_ids])]
     state, *scales = (Scale(int(ids[0]), len(ids)) for ids in (vocabulary.number_ids, *counting))
-    numbers = NumbersConfig(state, dimensions, tuple(scales))
-    return replace(backbone, vocabulary=vocabulary.size, template=template, numbers=numbers)
+    numbers = NumbersConfig(state, shapes.state, tuple(scales))
+    return replace(
+        backbone,
+        vocabulary=vocabulary.size,
+        template=template,
+        numbers=numbers,
+        pointers=shapes.cameras if backbone.vision.stem else 0,
+    )
