@@ -1,15 +1,12 @@
 """Presets: each turns a family's name and the data into plans for the trainer."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from actuo.checkpoint import Manifest
-from actuo.devices import pick_device
 from actuo.errors import ActuoError
 from actuo.recipes import chunk, vla
 from actuo.recipes.choices import Choices
 from actuo.training.plan import Plan, Stage
-from actuo.training.run_folder import RunFolder
 from actuo.training.sources import Source, TextSource
 
 __all__ = ["Choices", "make_plan", "make_stages"]
