@@ -12,6 +12,7 @@ import torch
 from actuo.kernels import tiles
 from actuo.kernels.fused import FusedOperations
 from actuo.kernels.plain import matrices_of, plain_only, use_operations
+from actuo.nn.expert import ActionExpert
 from actuo.nn.transformer import Transformer, TransformerConfig
 from actuo.nn.unet import ChunkUNet
 from actuo.nn.vit import siglip_layers
@@ -24,14 +25,14 @@ EXPERT = TransformerConfig(32, 2, 256, heads=2, key_heads=1, head_size=32, norm=
 
 
 def prefix_then_expert():
-    language, expert = Transformer(GEMMA), Transformer(EXPERT)
-    tokens, chunk = torch.randn(2, 18, 48), torch.randn(2, 3, 32)
+    language, expert = Transformer(GEMMA), ActionExpert(EXPERT, 3)
+    tokens, chunk = torch.randn(2, 18, 48), torch.randn(2, 3, 3)
     real = torch.arange(18) >= torch.tensor([[0], [16]])  # One sample's first block of keys is all masked.
     modulations = 0.5 * torch.randn(5, 2, 3, 96)
 
     def run():
         memory = language(tokens, language.layout(tokens, real), keys_only=True)[1]
-        return expert(chunk, expert.layout(chunk, memory=memory), modulations)[0]
+        return expert(chunk, expert.transformer.layout(chunk, memory=memory), modulations)
 
     return [language, expert], run
 

@@ -62,6 +62,21 @@ class FusedOperations(Operations):
         return self.linear(inputs, layer) if parts is None else parts
 
     @_or_twin
+    def narrow(self, inputs: Tensor, layer: nn.Linear) -> Tensor:
+        count, width = inputs.shape[:-1].numel(), layer.in_features
+        out = inputs.new_empty(*inputs.shape[:-1], layer.out_features, dtype=torch.float32)
+        rows.dot[count, layer.out_features](
+            inputs.contiguous(),
+            layer.weight,
+            layer.bias,
+            out,
+            width,
+            next_power_of_2(width),
+            **self._launch(tiles.ONE_WARP),
+        )
+        return out
+
+    @_or_twin
     def add_norm(
         self, stream: Stream, gain: Tensor, shift: Tensor | None, kind: Normalisation
     ) -> tuple[Tensor, Tensor]:
@@ -73,7 +88,7 @@ class FusedOperations(Operations):
             *(total, branch, *(_table(t, total) for t in (stream.gate, gain, shift)), new_total, out, steps),
             *(kind.eps, kind.centred, kind.offset, width, next_power_of_2(width)),
             PARTS=0 if branch is None else branch.numel() // total.numel(),
-            **self._launch(tiles.row_tiles("norm", batch * steps, width)),
+            **self._launch(tiles.norm_tiles(width)),
         )
         return new_total, out
 
@@ -87,7 +102,7 @@ class FusedOperations(Operations):
                 count, width = heads.shape[:2].numel(), heads.shape[2]
                 rows.rotate[count,](
                     *(heads, rope, width, half, rotated * half, next_power_of_2(rotated * half)),
-                    **self._launch(tiles.row_tiles("rotate", count, width)),
+                    **self._launch(tiles.ROW),
                 )
         return heads.view(*inputs.shape[:2], -1, size)
 
@@ -117,7 +132,7 @@ class FusedOperations(Operations):
         out = torch.empty_like(results[0])
         attention.merge[batch * length * heads,](
             *(results, log_sums, out, parts, size, next_power_of_2(parts)),
-            **self._launch(tiles.row_tiles("merge", batch * length * heads, size)),
+            **self._launch(tiles.ONE_WARP),
         )
         return out
 
@@ -152,7 +167,7 @@ class FusedOperations(Operations):
         rows.group_norm_mish[batch, norm.num_groups](
             *(features, norm.weight, norm.bias, _table(gain, out), _table(shift, out), out, norm.eps),
             *(steps, width, group, next_power_of_2(steps), next_power_of_2(group), parts),
-            **self._launch(tiles.row_tiles("group", batch, steps * group)),
+            **self._launch(tiles.GROUP),
         )
         return out
 
@@ -173,7 +188,7 @@ class FusedOperations(Operations):
             taps, stride, padding = geometry_of(layer)
             new_steps = steps * stride if transposed else (steps + 2 * padding - taps) // stride + 1
         count, width = batch * new_steps, layer.weight.shape[transposed]
-        cut = tiles.product_tiles(job, count, width, depth, taps)
+        cut = tiles.product_tiles(job, count, width, depth, taps, self._shared_bytes)
         if cut is None:
             return None
         shape = (cut.parts, batch, new_steps, half if half and rope is None else width)
@@ -193,7 +208,7 @@ class FusedOperations(Operations):
                 rotated,
             ),
             *(taps, stride, padding, transposed, *((steps, new_steps) if taps > 1 else (0, 0))),
-            *(cut.rows, cut.columns, cut.depth, cut.parts, cut.prefetch * self._overlap),
+            *(cut.rows, cut.columns, cut.depth, cut.parts),
             **self._launch(cut),
         )
         return out
@@ -205,7 +220,7 @@ class FusedOperations(Operations):
         count, width = len(inputs), inputs.shape[1] // (1 + gated)
         out = inputs.new_empty(count, width, dtype=_FP8 if quantise else self._dtype)
         scales = inputs.new_empty(count, 1, dtype=torch.float32)
-        cut = tiles.row_tiles("quantise" if quantise else "finish", count, width)
+        cut = tiles.WHOLE_ROW if quantise else tiles.ROW
         block = next_power_of_2(width) if quantise else cut.columns
         rows.finish[count, cdiv(width, block)](
             inputs, out, scales if quantise else None, activation, gated, width, block, **self._launch(cut)
@@ -219,10 +234,9 @@ class FusedOperations(Operations):
         )
 
     def _launch(self, cut: Tiles) -> dict[str, Any]:
-        overlap = cut.overlap * self._overlap
         return {
-            "OVERLAP": overlap,
-            "launch_pdl": bool(overlap),
+            "OVERLAP": self._overlap,
+            "launch_pdl": self._overlap,
             "num_warps": cut.warps,
             "num_stages": cut.stages,
         }

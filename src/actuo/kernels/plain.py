@@ -50,6 +50,10 @@ class Operations:
         """A linear layer whose output is only ever a `Stream`'s branch."""
         return self.linear(inputs, layer)
 
+    def narrow(self, inputs: Tensor, layer: nn.Linear) -> Tensor:
+        """A float32 layer with few outputs."""
+        return layer(inputs.float()).float()
+
     def add_norm(
         self, stream: Stream, gain: Tensor, shift: Tensor | None, kind: Normalisation
     ) -> tuple[Tensor, Tensor]:

@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from actuo.kernels.overlap import await_inputs, prefetch, prefetch_bulk
+from actuo.kernels.overlap import await_inputs
 from actuo.kernels.rows import activate
 
 
@@ -30,7 +30,6 @@ def product(
     BN: tl.constexpr,
     BK: tl.constexpr,
     PARTS: tl.constexpr,  # The sum over K is cut into so many, which the next kernel adds in a fixed order.
-    PREFETCH: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
     PER_TAP: tl.constexpr = (K + BK - 1) // BK
@@ -42,14 +41,6 @@ def product(
         column = _first_of_pair(column // 2, HALF) + column % 2 * HALF
     column = tl.minimum(column, N - 1)
     weight += column * (TAPS * K)
-    if PREFETCH and K % BK == 0:  # noqa: SIM102  The first test is made when compiling.
-        if tl.program_id(0) == 0:
-            if PREFETCH == 1:
-                for start in tl.static_range(0, BLOCKS * BK, 256):
-                    lines = tl.minimum(start + 64 * tl.arange(0, 4), BLOCKS * BK - 1)
-                    prefetch(weight[:, None] + part * BLOCKS * BK + lines)
-            else:
-                prefetch_bulk(weight + part * BLOCKS * BK, tl.full([BN], 2 * BLOCKS * BK, tl.int32))
     await_inputs(OVERLAP)
 
     total = tl.zeros([BM, BN], tl.float32)

@@ -155,3 +155,20 @@ def finish(
         tl.store(scales + row, scale)
         values *= 1 / scale
     tl.store(out + row * WIDTH + column, values, inside)
+
+
+@triton.jit
+def dot(
+    inputs: tl.tensor,  # [rows, WIDTH]
+    weight: tl.tensor,  # [outputs, WIDTH]
+    bias: tl.tensor,
+    out: tl.tensor,  # [rows, outputs], one for each program
+    WIDTH: tl.constexpr,
+    BLOCK: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> None:
+    row, output, column = tl.program_id(0), tl.program_id(1), tl.arange(0, BLOCK)
+    weights, shift = tl.load(weight + output * WIDTH + column, column < WIDTH, 0), tl.load(bias + output)
+    await_inputs(OVERLAP)
+    values = tl.load(inputs + row * WIDTH + column, column < WIDTH, 0).to(tl.float32)
+    tl.store(out + row * tl.num_programs(1) + output, tl.sum(values * weights) + shift)

@@ -6,13 +6,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from actuo.kernels.plain import Fusable
 from actuo.nn.transformer import Layout, Transformer, TransformerConfig
 
 GEMMA_300M = TransformerConfig(1024, 18, 4096, heads=8, key_heads=1, head_size=256, norm="adaptive")
 _PERIODS = (0.004, 4.0)  # Of the time's sinusoids.
 
 
-class ActionExpert(nn.Module):
+class ActionExpert(Fusable):
     def __init__(self, config: TransformerConfig, action: int) -> None:
         super().__init__()
         width = config.width
@@ -41,4 +42,5 @@ class ActionExpert(nn.Module):
 
     def forward(self, chunk: Tensor, layout: Layout, modulations: Tensor) -> Tensor:
         """The velocity [B, H, A] of a noisy chunk. `modulations` are [norms, B or 1, H or 1, 3·width]."""
-        return self.output(self.transformer(self.input(chunk), layout, modulations)[0].float()).float()
+        hidden = self.transformer(self.input(chunk), layout, modulations)[0]
+        return self.operations.narrow(hidden, self.output)
