@@ -1,4 +1,4 @@
-"""What must hold for every family on every network."""
+"""What must hold for every family over chunks, on every network. tests/vla has the same for the rest."""
 
 from dataclasses import replace
 
@@ -8,7 +8,7 @@ from synthetic import random_batch
 
 from actuo.batch import Shapes
 from actuo.models import FAMILIES
-from actuo.models.chunk import NetworkConfig
+from actuo.models.chunk import ChunkModel, NetworkConfig
 from actuo.nn import augment
 from actuo.nn.encoders import VisionConfig, spatial_softmax
 
@@ -16,7 +16,10 @@ SHAPES = Shapes(
     state=3, action=3, cameras=2, history=2, horizon=6, image_size=16, instruction=True, tagged=True
 )
 NETWORKS = ("mlp", "unet", "transformer")
-every_model = pytest.mark.parametrize(("family", "network"), [(f, n) for f in FAMILIES for n in NETWORKS])
+CHUNK_FAMILIES = [name for name, family in FAMILIES.items() if issubclass(family, ChunkModel)]
+every_model = pytest.mark.parametrize(
+    ("family", "network"), [(f, n) for f in CHUNK_FAMILIES for n in NETWORKS]
+)
 
 
 def build(family, network):
