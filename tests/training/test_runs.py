@@ -191,9 +191,9 @@ def test_a_chunk_wider_than_the_network_comes_out_free_of_noise(tmp_path, family
     gains = np.random.default_rng(0).choice([-1, 1], 44).astype(np.float32)
     levels = np.linspace(-1, 1, 40, dtype=np.float32)[:, None, None].repeat(20, axis=1)
     data = write_zarr(tmp_path / "wide.zarr", [{"state": level, "action": level * gains} for level in levels])
-    run("train", family, "--data", data, "--out", tmp_path / "run", "--steps", 400, "--batch-size", 32)
-    chunk = actuo.load_policy(tmp_path / "run").infer({"state": [0.5]}, seed=0)["actions"]
-    assert np.abs(chunk - 0.5 * gains).mean() < 0.05
+    run("train", family, "--data", data, "--out", tmp_path / "run", "--steps", 900, "--batch-size", 32)
+    replies = actuo.load_policy(tmp_path / "run").infer_batch([{"state": [0.5]}] * 32, range(32))
+    assert np.mean([np.abs(reply["actions"] - 0.5 * gains) for reply in replies]) < 0.05
 
 
 def test_the_large_preset_trains_and_loads(tmp_path):

@@ -12,7 +12,9 @@ class Bench:
     """Measure Actuo's speed on this machine, beside LeRobot's where that is installed."""
 
     cases: Annotated[Positional[tuple[str, ...]], arg(metavar="CASE")] = ()
-    """By default all of them; docs/performance.md describes each. A wrong name lists them."""
+    """By default all. Data: warm, first-pass, streaming, recording, scaling, collect, fast. Policies:
+    inference, pi05, diffusion, decoding. Training: train-diffusion, train-pi05, train-lora. Server: overhead,
+    fleet, soak. Control: tracking, tick, hostile, running. And startup."""
     data: Annotated[tuple[str, ...], arg(metavar="DATA")] = ()
     """Datasets with a camera; LeRobot reads only v3.0. By default, made-up video at 96x96 and 640x480."""
     peer: Annotated[str | None, arg(metavar="PYTHON")] = None

@@ -158,6 +158,10 @@ class ChunkModel(Model):
             context = torch.cat([context, steps.flatten(1)[:, None].expand(-1, context.shape[1], -1)], dim=2)
         return self.network(chunk, levels, context).float()
 
+    def draw_committed(self, actions: Tensor) -> Committed | None:
+        """A wide chunk's steps give so much away that, shown as often, they would slow learning to see."""
+        return Committed.draw(actions, self.max_committed, rarity=8 if self.config.predicts_clean else 2)
+
     def targets(self, batch: Batch, draws: int = 1) -> Targets:
         context, terms = self._encode(batch)
         tensors = (context, chunk_targets(batch), batch.observation.action_mask, batch.step_mask)

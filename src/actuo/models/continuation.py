@@ -23,11 +23,11 @@ class Committed:
     mask: Tensor  # bool [B, H]
 
     @staticmethod
-    def draw(actions: Tensor, most: int | None) -> "Committed | None":
-        """For training: from none to `most` steps of each chunk, with short delays the likeliest."""
+    def draw(actions: Tensor, most: int | None, rarity: int = 2) -> "Committed | None":
+        """For training: from none to `most` steps of each chunk, the fewer the greater `rarity`."""
         if not most:
             return None
-        counts = ((most + 1) * torch.rand(len(actions), 1, device=actions.device).square()).floor()
+        counts = ((most + 1) * torch.rand(len(actions), 1, device=actions.device) ** rarity).floor()
         return Committed(actions, torch.arange(actions.shape[1], device=actions.device) < counts)
 
     @staticmethod

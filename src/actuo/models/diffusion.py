@@ -90,7 +90,7 @@ class Diffusion(ChunkModel):
         steps = torch.randint(self.config.schedule.steps, (len(noise), 1), device=noise.device)
         alpha_bar = self.alpha_bars[steps, None]
         noisy = diffusion.add_noise(targets.actions, noise, alpha_bar)
-        committed = Committed.draw(targets.actions, self.max_committed)
+        committed = self.draw_committed(targets.actions)
         predicted = self.predict_noise(noisy, steps, targets.context, targets.action_mask, committed)
         errors = (predicted - noise).square()
         if self.config.predicts_clean:  # This weight makes it the error of the clean chunk.

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from actuo.batch import Batch, Observation
 from actuo.models.chunk import ChunkModel, GenerativeConfig
-from actuo.models.continuation import Committed, guided_clean
+from actuo.models.continuation import guided_clean
 
 
 def flow_levels(steps: int) -> list[float]:
@@ -40,7 +40,7 @@ class Flow(ChunkModel):
         targets = self.targets(batch, self.config.draws)
         noise = torch.randn_like(targets.actions)
         levels = torch.rand(len(noise), 1, device=noise.device)
-        committed = Committed.draw(targets.actions, self.max_committed)
+        committed = self.draw_committed(targets.actions)
         noisy = targets.actions.lerp(noise, levels[..., None])
         output = self.predict(noisy, levels, targets.context, targets.action_mask, committed)
         wanted = targets.actions if self.config.predicts_clean else noise - targets.actions
