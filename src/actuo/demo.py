@@ -21,7 +21,7 @@ from actuo.training.trainer import train
 logger = logging.getLogger(__name__)
 
 REPORT = "report.html"
-_DEMONSTRATIONS = 600
+_DEMONSTRATIONS = 480  # One for each seen product.
 
 
 def run_store_demo(
@@ -65,6 +65,7 @@ def run_detour_demo(
 
 
 def _losses(logs: Path) -> Curves:
+    logging.getLogger("tensorboard").setLevel(logging.ERROR)  # It warns of every run that was resumed.
     events = EventAccumulator(str(logs)).Reload()
     series = {tag: events.Scalars(tag) for tag in events.Tags()["scalars"] if tag.startswith("loss/")}
     return {tag: ([p.step for p in points], [p.value for p in points]) for tag, points in series.items()}
