@@ -114,9 +114,9 @@ def test_a_training_crop_is_a_window_that_holds_still_over_the_history():
     torch.manual_seed(0)
     rows, columns = torch.meshgrid(torch.arange(12), torch.arange(12), indexing="ij")
     frames = torch.stack([rows, columns, rows], dim=-1).expand(200, 2, 12, 12, 3).to(torch.uint8)
-    crops = augment.crop(frames, 8, shift=2)
+    crops = augment.crop(frames, (2, 2, 8, 8), shift=2)
     corners = [tuple(corner) for corner in crops[:, 0, 0, 0, :2].tolist()]
     assert set(corners) == {(top, left) for top in range(5) for left in range(5)}
     for crop, (top, left) in zip(crops, corners, strict=True):
         assert torch.equal(crop, frames[0, :, top : top + 8, left : left + 8])
-    assert torch.equal(augment.crop(frames, 8, shift=0), frames[:, :, 2:10, 2:10])
+    assert torch.equal(augment.crop(frames, (2, 2, 8, 8), shift=0), frames[:, :, 2:10, 2:10])
