@@ -83,7 +83,9 @@ def test_swapped_prompts_show_whether_a_policy_listens(told):
 def test_a_policy_for_another_robot_is_refused_before_it_moves(told, refused):
     assert "does not fit pusht" in refused("eval", told / "deaf", "--env", "pusht")
     assert "'prompt'" in refused("eval", told / "listens", "--env", "detour")
-    assert "not detour, pusht, darkstore or a Gymnasium id" in refused("eval", told / "deaf", "--env", "push-t")
+    assert "not detour, pusht, darkstore or a Gymnasium id" in refused(
+        "eval", told / "deaf", "--env", "push-t"
+    )
     assert "no scripted expert" in refused("eval", "expert", "--env", "pusht")
     for other in (("--level", "free"), ("--level", "told", "--seed", 1)):
         assert "another --level or --seed" in refused(
