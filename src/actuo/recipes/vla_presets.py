@@ -44,7 +44,7 @@ def preset(family: str, sources: Sequence[Source], choices: Choices) -> Plan:
         return _pretrained(family, choices.backbone or BACKBONES[choices.preset], choices)
     if choices.preset not in (None, "compact") or choices.backbone:
         raise ActuoError(f"{family} has the presets compact, smol and paper. The last two take a --backbone.")
-    schedule, teaching = _compact_schedule(sources), _COMPACT_TEACHING
+    schedule, teaching = _compact_schedule(family, sources), _COMPACT_TEACHING
     if family == "rt2":
         return Plan(family, VlaConfig(_COMPACT), 1, 1, 1, 64, "range", True, schedule, teaching=teaching)
     return Plan(family, _COMPACT_PI05, 1, 8, 2, 64, "quantile", True, schedule, teaching=teaching)
@@ -61,7 +61,10 @@ def fine_tuning(parent: Manifest, sources: Sequence[Source], choices: Choices) -
             raise ActuoError(
                 f"--from is a compact policy, and stays one. Leave out --preset {choices.preset}."
             )
-        teaching, schedule = replace(_COMPACT_TEACHING, wording=parent.wording), _compact_schedule(sources)
+        teaching, schedule = (
+            replace(_COMPACT_TEACHING, wording=parent.wording),
+            _compact_schedule(parent.family, sources),
+        )
         schedule = replace(schedule, learning_rate=schedule.learning_rate / 3)
     shapes, scaling = parent.shapes, parent.codecs[0].scaling
     sizes = (shapes.history, shapes.horizon, parent.execute, shapes.image_size)
@@ -78,10 +81,10 @@ def expert_for(language: TransformerConfig) -> TransformerConfig:
     return replace(language, width=width, mlp=min(4 * width, language.mlp), norm="adaptive")
 
 
-def _compact_schedule(sources: Sequence[Source]) -> Schedule:
+def _compact_schedule(family: str, sources: Sequence[Source]) -> Schedule:
     """Learns in minutes on a laptop. The number of steps grows with the data, within bounds."""
     frames, batch_size = sum(len(source.training) for source in sources), 32
-    steps = min(max(round(4 * frames / batch_size, -2), 3000), 30_000)
+    steps = min(max(round(4 * frames / batch_size, -2), 6000 if family == "pi05" else 3000), 30_000)
     return Schedule(int(steps), batch_size, 2e-3, weight_decay=0.05, warmup=200)
 
 
