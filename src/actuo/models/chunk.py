@@ -105,6 +105,11 @@ def chunk_targets(batch: Batch) -> Tensor:
     return actions.where(batch.observation.action_mask[:, None], 0)
 
 
+def label_loss(predicted: Tensor, labels: Tensor, mask: Tensor) -> Tensor:
+    """The mean absolute error of [B, labels], over those that each robot has."""
+    return (predicted.float() - labels).abs().where(mask, 0).sum() / mask.sum().clamp(min=1)
+
+
 def chunk_mean(errors: Tensor, action_mask: Tensor, step_mask: Tensor, committed: Committed | None) -> Tensor:
     """Of [N, H, A], but for committed steps. Samples count alike, however many dimensions each robot has."""
     per_step = errors.where(action_mask[:, None], 0).sum(dim=2) / action_mask.sum(1, keepdim=True)
@@ -185,8 +190,7 @@ class ChunkModel(Model):
         """Asking for labels, such as where the target is, teaches the encoder sooner than actions do."""
         if self.labeller is None or batch.labels is None or batch.label_mask is None:
             return {}
-        errors = (self.labeller(context[:, -1]).float() - batch.labels).abs().where(batch.label_mask, 0)
-        return {"labels": errors.sum() / batch.label_mask.sum().clamp(min=1)}
+        return {"labels": label_loss(self.labeller(context[:, -1]), batch.labels, batch.label_mask)}
 
 
 def _repeat(tensor: Tensor, times: int) -> Tensor:

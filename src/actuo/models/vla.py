@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from actuo.batch import Batch, Exchange, Observation, Shapes
 from actuo.kernels.plain import KeysValues
 from actuo.models.base import Model
+from actuo.models.chunk import label_loss
 from actuo.nn import augment
 from actuo.nn.backbone import Backbone, BackboneConfig
 from actuo.nn.pointing import pointing_errors
@@ -76,8 +77,7 @@ class Vla(Model):
             terms["tokens"] = self._token_loss(prefix, prompt, batch.tokens)
         if self.labeller is not None and batch.labels is not None and batch.label_mask is not None:
             hidden = self.backbone.predict(prefix, prompt, prompt[:, :1])[:, 0]
-            errors = (self.labeller(hidden).float() - batch.labels).abs().where(batch.label_mask, 0)
-            terms["labels"] = errors.sum() / batch.label_mask.sum().clamp(min=1)
+            terms["labels"] = label_loss(self.labeller(hidden), batch.labels, batch.label_mask)
         terms |= {name: self._answer_loss(exchange) for name, exchange in batch.exchanges.items()}
         return terms, prefix
 
