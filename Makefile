@@ -5,7 +5,7 @@ BIN := .venv/bin
 # The dark store draws with OpenGL, which a server often lacks. Mesa's EGL needs no display and no GPU. It is
 # installed only where that takes no password; otherwise the second check's message gives the command.
 MESA := libegl1 libegl-mesa0 libgl1 libgl1-mesa-dri
-CHECK_GL := $(BIN)/python -m actuo.envs.darkstore.cameras
+CHECK_GL := $(BIN)/python -m actuo.control.cameras
 ENSURE_GL = $(CHECK_GL) 2>/dev/null || { \
     root=$$([ "$$(id -u)" = 0 ] || echo sudo -n); \
     if [ -z "$$MUJOCO_GL" ] && $$root apt-get --version >/dev/null 2>&1; then \

@@ -12,7 +12,7 @@ from actuo.batch import Shapes
 from actuo.codec import Codec
 from actuo.codec.language import Language, Prompter, SiglipPrompts, Wording
 from actuo.errors import ActuoError
-from actuo.files import write_text
+from actuo.files import read_json, write_text
 from actuo.hub import locate
 from actuo.models import FAMILIES, Model
 from actuo.models.chunk import ChunkConfig
@@ -138,13 +138,8 @@ def _with_vocabulary(manifest: Manifest, folder: Path) -> Manifest:
 def _read_manifest(path: Path) -> Manifest:
     if not path.is_file():
         raise ActuoError(f"{path.parent} has no {MANIFEST}. Give a folder in which `actuo train` has saved.")
-    if path.stat().st_size > _MAX_MANIFEST_BYTES:
-        raise ActuoError(f"{path} is over the limit of {_MAX_MANIFEST_BYTES >> 20} MiB.")
-    try:
-        entries = json.loads(path.read_bytes())
-    except (OSError, ValueError, RecursionError) as error:
-        raise ActuoError(f"{path} is not valid JSON: {error}") from error
-    version = entries.pop("format_version", None) if isinstance(entries, dict) else None
+    entries = read_json(path, _MAX_MANIFEST_BYTES)
+    version = entries.pop("format_version", None)
     if version != FORMAT_VERSION:
         raise ActuoError(
             f"{path} has format version {version}; this Actuo reads {FORMAT_VERSION}. Upgrade it."

@@ -13,8 +13,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from actuo.adapter import Adapter
 from actuo.embodiment import Part, split_parts
+from actuo.embodiment.adapter import Adapter
 from actuo.errors import ActuoError
 
 # While a reply is computed, the robot goes on and tells the policy which actions it is running (realtime),

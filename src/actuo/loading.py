@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from actuo.declaring import declare
+from actuo.embodiment.declaring import declare
 from actuo.errors import ActuoError
 from actuo.interface import Policy
 

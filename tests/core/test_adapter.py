@@ -5,8 +5,8 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from actuo import ActuoError
-from actuo.adapter import Adapter
 from actuo.embodiment import Camera, Embodiment, Part, load_embodiment
+from actuo.embodiment.adapter import Adapter
 
 
 def arm(key, unit, rotation, open, closed):

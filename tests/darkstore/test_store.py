@@ -12,9 +12,9 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 from synthetic import ACTUO, run
 
+from actuo.control.cameras import INSTALL_EGL
 from actuo.envs import find_task
 from actuo.envs.darkstore import expert
-from actuo.envs.darkstore.cameras import INSTALL_EGL
 from actuo.envs.darkstore.env import LARGE, DarkStore
 from actuo.envs.darkstore.packages import label_sheet
 from actuo.envs.darkstore.scene import Request
@@ -206,5 +206,5 @@ def test_without_opengl_the_message_gives_the_command_that_make_runs(tmp_path):
 
 @pytest.mark.skipif(not find_spec("triton"), reason="Triton is not installed")
 def test_triton_loads_after_drawing():
-    program = "from actuo.envs.darkstore.cameras import gl_context; gl_context(); import triton"
+    program = "from actuo.control.cameras import gl_context; gl_context(); import triton"
     subprocess.run([sys.executable, "-c", program], check=True)

@@ -19,9 +19,9 @@ from actuo.codec import Codec
 from actuo.data.dataset import Episode
 from actuo.data.describe import describe
 from actuo.data.frames import ArrayFrames
-from actuo.data.parallel import map_ahead
 from actuo.data.table import Table
 from actuo.embodiment import Camera, Embodiment, Part
+from actuo.parallel import map_ahead
 from actuo.training.loader import Loader, Samples
 
 CPU = torch.device("cpu")

@@ -155,7 +155,7 @@ def test_the_output_is_new_and_outside_the_source(dataset, out, tmp_path):
     source.path.mkdir()
     (tmp_path / "link").symlink_to(source.path)
     for inside in (source.path, source.path / "copy", tmp_path / "link" / "copy"):
-        with pytest.raises(ActuoError, match="inside the source"):
+        with pytest.raises(ActuoError, match="inside the dataset"):
             convert(source, inside)
     assert not any(source.path.iterdir())
     convert(source, out)

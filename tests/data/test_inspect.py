@@ -23,7 +23,7 @@ from actuo.data.decoder import Decoder
 from actuo.data.describe import describe
 from actuo.data.frames import ArrayFrames
 from actuo.embodiment import Camera, Embodiment, Part, built_in_names, load_embodiment
-from actuo.inspection.embodiment_toml import embodiment_toml
+from actuo.embodiment.files import embodiment_toml
 from actuo.inspection.findings import inspect_dataset
 from actuo.inspection.page import MAX_EPISODES, write_findings
 from actuo.inspection.text import as_text

@@ -11,7 +11,7 @@ from synthetic import run
 
 import actuo
 from actuo import ActuoError
-from actuo.declaring import require_declared
+from actuo.embodiment.declaring import require_declared
 from actuo.importers import open_checkpoint
 
 DECLARED = """

@@ -12,8 +12,8 @@ from safetensors.numpy import load_file, save_file
 import actuo
 from actuo.checkpoint import save_checkpoint
 from actuo.embodiment import load_embodiment
+from actuo.embodiment.files import embodiment_toml
 from actuo.importers import open_checkpoint
-from actuo.inspection.embodiment_toml import embodiment_toml
 
 
 def distance(folder, name, source=None, **options):

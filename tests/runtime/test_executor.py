@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from actuo import ActuoError
-from actuo.adapter import Adapter
 from actuo.embodiment import Camera, Embodiment, Part
+from actuo.embodiment.adapter import Adapter
 from actuo.executor import Executor, History, Pace, hold_after, steps_in
 
 SLIDER = Embodiment(

@@ -11,8 +11,8 @@ from pkgutil import resolve_name
 import actuo
 from actuo.bench.figures import Figure
 from actuo.bench.setup import Setup, find_peer
-from actuo.data.parallel import cores
 from actuo.errors import ActuoError, choices_hint
+from actuo.parallel import cores
 
 logger = logging.getLogger(__name__)
 

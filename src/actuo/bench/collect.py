@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from actuo.bench.figures import Figure
 from actuo.bench.setup import Setup
 from actuo.data.formats import open_dataset
-from actuo.data.parallel import cores
 from actuo.errors import ActuoError
+from actuo.parallel import cores
 
 _EPISODES = 200
 _LEAST_PER_CORE = 1.5  # Episodes a second. The target is for two cores, beyond which the disk soon limits it.

@@ -18,7 +18,7 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from actuo.errors import ActuoError
-from actuo.files import PARTIAL_SUFFIX, atomic_write
+from actuo.files import PARTIAL_SUFFIX, atomic_write, check_outside
 
 FOLDER_VARIABLE, BUDGET_VARIABLE = "ACTUO_CACHE", "ACTUO_CACHE_GB"
 MAX_DEFAULT_BYTES = 100 * 10**9
@@ -41,11 +41,9 @@ def cache_folder() -> Path:
 
 
 def check_cache_is_outside(dataset: Path) -> None:
-    if cache_folder().resolve().is_relative_to(dataset.resolve()):
-        raise ActuoError(
-            f"The frame cache {cache_folder()} is inside the dataset {dataset}. "
-            f"Set {FOLDER_VARIABLE} to a folder elsewhere."
-        )
+    check_outside(
+        cache_folder(), dataset, f"That is the frame cache: set {FOLDER_VARIABLE} to another folder."
+    )
 
 
 class Cache:

@@ -24,6 +24,7 @@ from actuo.data.recording.recorder import Recorder, checked_fps
 from actuo.data.recording.survey import Survey
 from actuo.embodiment import Embodiment, join_parts
 from actuo.errors import ActuoError
+from actuo.files import check_outside
 from actuo.progress import progress
 
 logger = logging.getLogger(__name__)
@@ -40,8 +41,7 @@ def convert(
 ) -> None:
     """Writes `source` to the new or empty folder `out`, where no dataset appears until all of it is there."""
     out = out.expanduser().resolve()
-    if out.is_relative_to(source.path.resolve()):
-        raise ActuoError(f"{out} is inside the source, which is never written to. Choose another --out.")
+    check_outside(out, source.path, "Choose another --out.")
     with writing_to(out):
         if not has_unfinished_commit(out):
             _check_empty(out)

@@ -16,10 +16,10 @@ import numpy as np
 
 from actuo.data.cache import BUDGET_VARIABLE, FOLDER_VARIABLE, Cache, entry_name
 from actuo.data.dataset import Episode, FrameSource
-from actuo.data.parallel import map_on_cores
 from actuo.data.stored import key_of
 from actuo.errors import ActuoError
 from actuo.images import Framing, fit_image
+from actuo.parallel import map_on_cores
 
 logger = logging.getLogger(__name__)
 _said: dict[str, object] = {}

@@ -14,12 +14,11 @@ import numpy as np
 
 from actuo.data.formats import open_dataset
 from actuo.data.image_text import Example, write_image_text
-from actuo.data.parallel import cores, map_ahead
 from actuo.data.recording.journal import writing_to
 from actuo.data.recording.recorder import Recorder
 from actuo.envs import Task, episode_seed
 from actuo.errors import ActuoError
-from actuo.processes import follow_parent
+from actuo.parallel import cores, follow_parent, map_ahead
 from actuo.progress import progress
 
 logger = logging.getLogger(__name__)

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from actuo import rotations
-from actuo.adapter import Adapter
 from actuo.data.dataset import Dataset, Episode
 from actuo.data.declared import declared_embodiment
 from actuo.data.describe import describe
 from actuo.data.table import Table, fingerprint
 from actuo.embodiment import Embodiment, split_parts
+from actuo.embodiment.adapter import Adapter
 from actuo.errors import ActuoError
 from actuo.executor import History
 from actuo.interface import Policy

@@ -16,7 +16,7 @@ import gymnasium
 from actuo.errors import ActuoError
 from actuo.evaluation.episode import Episode, Question, Rollout, Trial
 from actuo.interface import Policy
-from actuo.processes import follow_parent
+from actuo.parallel import follow_parent
 
 Orders = Mapping[int, dict[str, Any] | None]  # By episode: the reply that it waits for, or None to start it.
 

@@ -7,6 +7,7 @@ import torch
 
 from actuo.checkpoint import FILES, MANIFEST, WEIGHTS, Manifest, load_checkpoint, with_sampling
 from actuo.errors import ActuoError
+from actuo.files import read_json
 from actuo.hub import locate, member
 from actuo.importers.base import CONFIG, Allocate, Import, Options
 from actuo.importers.diffusion import import_diffusion
@@ -16,7 +17,6 @@ from actuo.importers.pi05 import TOKENISER_FILES
 from actuo.importers.processors import PROCESSOR_FILES
 from actuo.models import Model
 from actuo.nn.pretrained_files import TensorFiles
-from actuo.tokens.bpe import read_settings
 
 __all__ = ["Options", "open_checkpoint"]
 
@@ -61,7 +61,7 @@ def _policy_folder(source: str | Path) -> Path:
 
 
 def _import(folder: Path, options: Options) -> Import:
-    entries = read_settings(folder / CONFIG) if (folder / CONFIG).exists() else {}
+    entries = read_json(folder / CONFIG) if (folder / CONFIG).exists() else {}
     if entries.get("use_peft") or (folder / _ADAPTER).exists():
         raise ActuoError(f"{folder} holds a PEFT adapter. Merge it into its base model, and save that.")
     if "input_shapes" in entries:

@@ -16,11 +16,11 @@ from actuo.codec.language import Wording
 from actuo.codec.statistics import Statistics
 from actuo.embodiment import Embodiment, Part, load_embodiment
 from actuo.errors import ActuoError
+from actuo.files import read_json
 from actuo.images import Framing
 from actuo.importers.base import CONFIG, Import, Options, imported_codec, pick, scaled_between, unscaled
 from actuo.importers.pi05 import Pi05Weights
 from actuo.nn.pretrained_files import TensorFiles
-from actuo.tokens.bpe import read_settings
 
 STATISTICS = "norm_stats.json"
 
@@ -119,7 +119,7 @@ def _choose_asset(assets: dict[str, Path], wanted: str | None, folder: Path) -> 
 
 
 def _read_scales(path: Path, key: str, parts: tuple[Part, ...]) -> Statistics:
-    entries = pick(_Asset, read_settings(path), path).norm_stats.get(key, {})
+    entries = pick(_Asset, read_json(path), path).norm_stats.get(key, {})
     quantiles, width = pick(_Quantiles, entries, f"{path}: {key}"), _width(parts)
     low, high = np.array(quantiles.q01), np.array(quantiles.q99)
     # Statistics may be padded with zeros to the model's width.

@@ -11,11 +11,11 @@ import numpy as np
 
 from actuo.codec.statistics import Statistics
 from actuo.errors import ActuoError
+from actuo.files import read_json
 from actuo.hub import member
 from actuo.importers.base import pick, scaled_between, scaled_by, unscaled
 from actuo.nn.pretrained_files import WEIGHTS, TensorFiles
 from actuo.schema import from_plain
-from actuo.tokens.bpe import read_settings
 from actuo.weights import read_small_tensors
 
 Mode = Literal["IDENTITY", "MEAN_STD", "MIN_MAX", "QUANTILES", "QUANTILE10"]
@@ -153,7 +153,7 @@ class Processors:
 
 def _read_steps(path: Path, known: tuple[str, ...]) -> dict[str, _Step]:
     steps, allowed = {}, known
-    for entry in pick(_Pipeline, read_settings(path), path).steps:
+    for entry in pick(_Pipeline, read_json(path), path).steps:
         name = str(entry.get("registry_name") or entry.get("class"))
         name = _FORMER_NAMES.get(name, name)
         if name in _WITHOUT_EFFECT:

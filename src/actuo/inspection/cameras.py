@@ -9,9 +9,9 @@ from PIL import Image
 from actuo.data.checks.motion import Motion
 from actuo.data.checks.problems import Problem, or_exclude
 from actuo.data.dataset import Dataset, Episode
-from actuo.data.parallel import map_on_cores
 from actuo.errors import ActuoError
 from actuo.inspection.places import file_named_in
+from actuo.parallel import map_on_cores
 from actuo.progress import progress
 
 _BLOCKS = 48  # Along the longer side. Averaging over a block removes a sensor's and a codec's noise.

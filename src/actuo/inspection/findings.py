@@ -14,10 +14,10 @@ from actuo.data.dataset import Dataset, Episode
 from actuo.data.declared import EMBODIMENT_FILE
 from actuo.data.describe import describe
 from actuo.embodiment import Embodiment, join_parts
+from actuo.embodiment.files import embodiment_toml
 from actuo.errors import ActuoError
 from actuo.inspection.cameras import absent_cameras, watch_cameras
 from actuo.inspection.columns import column_problems
-from actuo.inspection.embodiment_toml import embodiment_toml
 from actuo.inspection.places import file_named_in
 from actuo.progress import progress
 from actuo.schema import to_plain

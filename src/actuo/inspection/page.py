@@ -12,12 +12,12 @@ from PIL import Image
 
 from actuo.data.checks.problems import TITLES, Group, Problem, grouped, printable
 from actuo.data.dataset import Dataset, Episode, FrameSource
-from actuo.data.parallel import map_on_cores
+from actuo.embodiment.files import embodiment_toml
 from actuo.errors import ActuoError
-from actuo.inspection.embodiment_toml import embodiment_toml
 from actuo.inspection.findings import Findings
 from actuo.inspection.lanes import Lane, lanes_of
 from actuo.inspection.text import ORIGINS, camera_notes, instruction_lines, shortened
+from actuo.parallel import map_on_cores
 from actuo.report import data_uri, write_page
 
 MAX_EPISODES = 16

@@ -3,7 +3,7 @@
 from textwrap import indent
 
 from actuo.data.checks.problems import grouped, listed, printable
-from actuo.inspection.embodiment_toml import embodiment_toml
+from actuo.embodiment.files import embodiment_toml
 from actuo.inspection.findings import Findings
 
 ORIGINS = {"inferred": "inferred from the keys", "carried": "carried by the dataset", "given": "as given"}

@@ -4,11 +4,11 @@ from pathlib import Path
 from typing import Any, Literal
 
 from actuo.errors import ActuoError
+from actuo.files import read_json
 from actuo.nn.backbone import BackboneConfig
 from actuo.nn.transformer import TransformerConfig
 from actuo.nn.vit import VitConfig, siglip_layers
 from actuo.schema import from_plain
-from actuo.tokens.bpe import read_settings
 
 CONFIG = "config.json"
 
@@ -37,7 +37,7 @@ class Section:
 
     @staticmethod
     def read(folder: Path) -> "Section":
-        return Section(read_settings(folder / CONFIG), f"{folder / CONFIG}: ")
+        return Section(read_json(folder / CONFIG), f"{folder / CONFIG}: ")
 
     def section(self, name: str, defaults: dict[str, Any] | None = None) -> "Section":
         entries = from_plain(dict[str, Any], self._entries.get(name, {}), self._where + name)

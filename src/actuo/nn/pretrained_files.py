@@ -11,7 +11,7 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
 from actuo.errors import ActuoError
-from actuo.tokens.bpe import read_settings
+from actuo.files import read_json
 
 WEIGHTS = "model.safetensors"
 SHARD_INDEX = "model.safetensors.index.json"
@@ -109,7 +109,7 @@ def _shards(path: Path) -> list[Path]:
         raise ActuoError(
             f"{path} has no {WEIGHTS}. Pickled weights are not read: convert them to safetensors."
         )
-    places = read_settings(path / SHARD_INDEX).get("weight_map")
+    places = read_json(path / SHARD_INDEX).get("weight_map")
     if not isinstance(places, dict) or not all(
         isinstance(n, str) and Path(n).name == n for n in places.values()
     ):

@@ -13,7 +13,7 @@ from actuo.checkpoint import Manifest
 from actuo.codec.reading import read_array
 from actuo.codec.running import read_running
 from actuo.codec.text import MAX_PROMPT_BYTES
-from actuo.declaring import undeclared
+from actuo.embodiment.declaring import undeclared
 from actuo.engine import Engine
 from actuo.errors import ActuoError
 from actuo.interface import ASK_KEY, NO_ANSWERS, Policy, answered, blank_observation, check_is_mapping

@@ -8,6 +8,7 @@ from actuo.checkpoint import Manifest
 from actuo.codec import geometry
 from actuo.codec.statistics import STANDARD_BOUND
 from actuo.errors import ActuoError
+from actuo.files import read_json
 from actuo.hub import locate
 from actuo.models.chunk import ChunkConfig, GenerativeConfig, NetworkConfig, NetworkKind
 from actuo.models.diffusion import DiffusionConfig
@@ -16,7 +17,6 @@ from actuo.nn.pretrained_config import CONFIG
 from actuo.nn.siglip import read_siglip_config
 from actuo.nn.siglip_encoder import TOWERS
 from actuo.recipes.choices import Choices
-from actuo.tokens.bpe import read_settings
 from actuo.training.plan import Plan, Schedule
 from actuo.training.sources import Source
 
@@ -61,7 +61,7 @@ def make_plan(family: str, sources: Sequence[Source], choices: Choices, parent: 
 def _with_pretrained_encoders(plan: Plan, source: str) -> Plan:
     schedule = replace(plan.schedule, learning_rate=min(plan.schedule.learning_rate, 3e-4))
     folder = locate(source, "model", [CONFIG])
-    if (folder / CONFIG).is_file() and "model_type" in read_settings(folder / CONFIG):  # timm's have none.
+    if (folder / CONFIG).is_file() and "model_type" in read_json(folder / CONFIG):  # timm's have none.
         siglip = read_siglip_config(source)
         vision = replace(plan.model.vision, siglip=siglip, points=False)
         plan = replace(plan, image_size=siglip.vision.grid * siglip.vision.patch)

@@ -14,7 +14,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from actuo.errors import ActuoError
-from actuo.files import write_text
+from actuo.files import check_outside, write_text
 
 BLUE, ORANGE, GREY, RED = "#2563c9", "#d9770b", "#7b818c", "#c93030"
 
@@ -31,8 +31,8 @@ def check_page_path(path: Path, dataset: Path | None = None) -> None:
     """Call it before the work, so that a mistake costs no time and a page replaces nothing but a page."""
     if path.suffix not in (".html", ".htm") or path.is_dir():
         raise ActuoError(f"--report must name an .html file, not {path}.")
-    if dataset is not None and path.resolve().is_relative_to(dataset.resolve()):
-        raise ActuoError(f"{path} is inside the dataset. Give --report a path elsewhere.")
+    if dataset is not None:
+        check_outside(path, dataset, "Give --report a path elsewhere.")
 
 
 def write_page(path: Path, template: str, **values: Any) -> None:

@@ -17,10 +17,9 @@ from typing import Any
 import numpy as np
 
 from actuo import wire
-from actuo.data.parallel import cores
 from actuo.errors import ActuoError
 from actuo.interface import Policy
-from actuo.processes import follow_parent
+from actuo.parallel import cores, follow_parent
 
 _NICENESS = 10
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from actuo.control import ARMS
-from actuo.declaring import require_declared
 from actuo.embodiment import Embodiment
+from actuo.embodiment.declaring import require_declared
 from actuo.errors import ActuoError, choices_hint
 from actuo.interface import Policy
 from actuo.runtime.control_loop import driver_faults

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from actuo.adapter import Adapter
 from actuo.control import Controller, Monitor
 from actuo.control.limits import finite_vector
 from actuo.embodiment import Embodiment
+from actuo.embodiment.adapter import Adapter
 from actuo.errors import ActuoError
 from actuo.runtime.clock import Flag
 from actuo.runtime.control_loop import ControlLoop, driver_faults

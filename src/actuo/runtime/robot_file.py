@@ -1,6 +1,5 @@
 """A robot's TOML file: the arm, its limits, and the driver if it is hardware."""
 
-import tomllib
 from dataclasses import dataclass, field, replace
 from inspect import signature
 from pathlib import Path
@@ -19,8 +18,8 @@ from actuo.control import (
     load_arm,
 )
 from actuo.control.laws import Law
-from actuo.embodiment import check_file_size
 from actuo.errors import ActuoError
+from actuo.files import read_toml
 from actuo.schema import from_plain
 
 
@@ -57,11 +56,9 @@ class RobotFile:
 
     @staticmethod
     def read(path: Path) -> "RobotFile":
-        check_file_size(path)
+        entries = read_toml(path)
         try:
-            file = from_plain(RobotFile, tomllib.loads(path.read_text(encoding="utf-8-sig")), "robot")
-        except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
-            raise ActuoError(f"{path} is not valid UTF-8 TOML: {error}") from error
+            file = from_plain(RobotFile, entries, "robot")
         except ActuoError as error:
             raise ActuoError(f"{path}: {error}") from error
         if file.arm is None or file.arm in ARMS:

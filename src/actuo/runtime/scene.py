@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from actuo.adapter import Adapter
 from actuo.embodiment import Embodiment
+from actuo.embodiment.adapter import Adapter
 from actuo.envs import episode_seed, find_task
 from actuo.errors import ActuoError
 from actuo.runtime.clock import Flag

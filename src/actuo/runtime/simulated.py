@@ -9,7 +9,7 @@ from actuo.control import Arm, Command, Controller, Settings, SimulatedArm, delt
 from actuo.runtime.robot import Picture, Reading, Robot
 
 if TYPE_CHECKING:
-    from actuo.envs.darkstore.cameras import Cameras
+    from actuo.control.cameras import Cameras
 
 PICTURE_SIZE = 224
 
@@ -38,7 +38,7 @@ class SimulatedRobot(Robot):
         self._arm.apply(command)
 
     def look(self) -> dict[str, Picture]:
-        from actuo.envs.darkstore.cameras import Cameras
+        from actuo.control.cameras import Cameras
 
         self._drawing = self._drawing or Cameras(self._arm.model, self._posed)
         self._posed.qpos, taken_at = self._pose, time.monotonic()

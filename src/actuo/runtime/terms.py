@@ -7,10 +7,10 @@ from dataclasses import replace
 import mujoco
 import numpy as np
 
-from actuo.adapter import is_undeclared
 from actuo.control import Arm
 from actuo.control.kinematics import Kinematics
 from actuo.embodiment import UNITS, Embodiment, Part
+from actuo.embodiment.adapter import is_undeclared
 from actuo.errors import ActuoError, choices_hint
 from actuo.runtime.robot import Reading, Robot
 

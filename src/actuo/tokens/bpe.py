@@ -1,16 +1,14 @@
 """What text and FAST share of the `tokenizers` library: byte-pair encoding, and its files."""
 
-import json
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from actuo.errors import ActuoError
+from actuo.files import damaged, read_text
 
 TOKENISER_FILE = "tokenizer.json"
-MAX_FILE_BYTES = 128 << 20
 
 # Byte-level vocabularies write a printable byte as itself, and the others as the characters from 256 up.
 _PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
@@ -50,34 +48,11 @@ def token_named(tokeniser: Tokenizer, name: str) -> int:
 
 
 def read_tokeniser(path: Path) -> Tokenizer:
-    text = _read(path)
+    text = read_text(path)
     try:
         tokeniser = Tokenizer.from_str(text)
     except Exception as error:  # The library raises nothing narrower.
-        raise _damaged(path, error) from error
+        raise damaged(path, error) from error
     tokeniser.no_truncation()  # Too long a prompt is refused, never cut.
     tokeniser.no_padding()
     return tokeniser
-
-
-def read_settings(path: Path) -> dict[str, Any]:
-    try:
-        settings = json.loads(_read(path))
-    except (ValueError, RecursionError) as error:
-        raise _damaged(path, error) from error
-    if not isinstance(settings, dict):
-        raise _damaged(path, "it holds no JSON object")
-    return settings
-
-
-def _read(path: Path) -> str:
-    try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise ActuoError(f"{path} is over the limit of {MAX_FILE_BYTES >> 20} MiB.")
-        return path.read_text(encoding="utf-8-sig")
-    except (OSError, ValueError) as error:
-        raise _damaged(path, getattr(error, "strerror", error)) from error
-
-
-def _damaged(path: Path, reason: object) -> ActuoError:
-    return ActuoError(f"{path} is missing or damaged ({reason!s:.200}). Copy or download it again.")

@@ -10,11 +10,11 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from actuo.errors import ActuoError
-from actuo.files import write_text
+from actuo.files import read_json, write_text
 from actuo.hub import locate
 from actuo.schema import from_plain
 from actuo.tokens.bins import finite
-from actuo.tokens.bpe import TOKENISER_FILE, bytes_of, fit_bpe, read_settings, read_tokeniser
+from actuo.tokens.bpe import TOKENISER_FILE, bytes_of, fit_bpe, read_tokeniser
 from actuo.tokens.grammar import CHARACTERS, Grammar, check_complete, halves_in
 
 SETTINGS_FILE = "processor_config.json"
@@ -54,7 +54,7 @@ class Fast:
     def load(source: str | Path) -> "Fast":
         """From a folder or a Hugging Face id, such as physical-intelligence/fast. None of its code is run."""
         folder = locate(source, "model", [SETTINGS_FILE, TOKENISER_FILE])
-        settings, tokeniser = read_settings(folder / SETTINGS_FILE), read_tokeniser(folder / TOKENISER_FILE)
+        settings, tokeniser = read_json(folder / SETTINGS_FILE), read_tokeniser(folder / TOKENISER_FILE)
         try:
             scale = from_plain(float, settings.get("scale"), "scale")
             if scale <= 0:

@@ -12,10 +12,10 @@ import numpy as np
 from tokenizers import AddedToken, Tokenizer
 
 from actuo.errors import ActuoError
-from actuo.files import write_text
+from actuo.files import read_json, write_text
 from actuo.schema import from_plain, to_plain
 from actuo.tokens.bins import BINS, from_bins, to_bins
-from actuo.tokens.bpe import TOKENISER_FILE, fit_bpe, read_settings, read_tokeniser, token_named
+from actuo.tokens.bpe import TOKENISER_FILE, fit_bpe, read_tokeniser, token_named
 from actuo.tokens.fast import Fast
 from actuo.tokens.styles import FITTED_CONTROL, STYLES, fold
 from actuo.tokens.text import TextCoder, control_tokens
@@ -83,7 +83,7 @@ class Vocabulary:
     def load(policy_folder: Path) -> "Vocabulary":
         folder = policy_folder / FOLDER
         path = folder / _SETTINGS_FILE
-        settings = from_plain(_Settings, read_settings(path), str(path))
+        settings = from_plain(_Settings, read_json(path), str(path))
         fast = Fast.load(folder / "fast") if settings.fast else None
         in_range = all(0 <= token < _MAX_ID for token in settings.action_ids + settings.location_ids)
         if not in_range or (fast and len(fast) != len(settings.action_ids)):

@@ -10,11 +10,12 @@ import torch
 from torch import Tensor
 
 from actuo.batch import Batch, Tensors, pad_length
-from actuo.data.parallel import cores, map_ahead
-from actuo.training.samples import Samples, SubtaskSamples, TextSamples
+from actuo.parallel import cores, map_ahead
+from actuo.training.samples import Frames, Samples, SubtaskSamples, TextSamples
 
 _BATCHES_AHEAD = 2  # For each thread.
 _GPU_FEEDERS = 3  # Threads. More would only queue for the interpreter's lock.
+_KEPT_IMAGE_BYTES = 4 << 30  # The most that is held in memory for a GPU, by all processes together.
 _TEXT_BUCKET = 16  # On CUDA, texts are padded to a multiple of this, so that few shapes need a graph.
 
 
@@ -64,6 +65,8 @@ class Loader:
         if device.type != "cuda":
             return map_ahead(self.batch, steps, threads=1, ahead=_BATCHES_AHEAD)
 
+        self.keep_images(_KEPT_IMAGE_BYTES // self._ranks)
+
         def pinned(step: int) -> Batch:  # So that the training loop only has to start the copy.
             with torch.cuda.device(device):
                 return _bucketed(self.batch(step)).map(
@@ -72,6 +75,13 @@ class Loader:
 
         threads = min(_GPU_FEEDERS, cores())
         return map_ahead(pinned, steps, threads, ahead=_BATCHES_AHEAD * threads)
+
+    def keep_images(self, most_bytes: int) -> None:
+        """If all fit. A small model's step on a GPU takes less time than reading its batch from files."""
+        datasets = [dataset for dataset in self._datasets if isinstance(dataset, Frames)]
+        if 0 < sum(dataset.image_bytes for dataset in datasets) <= most_bytes:
+            for dataset in datasets:
+                dataset.keep_images()
 
     def rows(self, step: int) -> list[np.ndarray]:
         """This rank's rows of each dataset."""

@@ -13,6 +13,7 @@ import torch
 from actuo.checkpoint import Manifest
 from actuo.data.cache import check_cache_is_outside
 from actuo.errors import ActuoError
+from actuo.files import check_outside
 from actuo.models import Model
 from actuo.training import tuning
 from actuo.training.initial import Parent, initial_model
@@ -179,8 +180,7 @@ def _explaining_out_of_memory() -> Iterator[None]:
 
 def _check_stage(stage: Stage, out: Path) -> None:
     for source in stage.sources:
-        if out.resolve().is_relative_to(source.path.resolve()):
-            raise ActuoError(f"{out} is inside the dataset {source.path}. Choose an --out elsewhere.")
+        check_outside(out, source.path, "Choose an --out elsewhere.")
         check_cache_is_outside(source.path)
 
 

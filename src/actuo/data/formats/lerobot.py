@@ -11,10 +11,11 @@ from actuo.data.formats import lerobot_meta, parquet
 from actuo.data.formats.lerobot_files import Files
 from actuo.data.formats.lerobot_meta import Listed
 from actuo.data.formats.lerobot_tables import Tables, holds_images
-from actuo.data.formats.metadata import entry, number, rate, read_json
+from actuo.data.formats.metadata import entry, number, rate
 from actuo.data.stored import once
 from actuo.data.video import VideoFile
 from actuo.errors import ActuoError
+from actuo.files import read_json
 
 _log = logging.getLogger(__name__)
 

@@ -13,12 +13,13 @@ import numpy as np
 from actuo.data.dataset import Columns, Dataset, Episode, FrameSource
 from actuo.data.formats import tfrecord
 from actuo.data.formats.columns import INSTRUCTION_NAMES, add_prompt, as_text, too_wide
-from actuo.data.formats.metadata import entry, number, read_json
+from actuo.data.formats.metadata import entry, number
 from actuo.data.formats.rlds_features import Spec, read_specs
 from actuo.data.formats.tfrecord import BYTES, Buffer, Feature
 from actuo.data.frames import EncodedFrames, decode_image, looks_encoded, looks_like_images
 from actuo.data.stored import file_digest, key_of, once, reading
 from actuo.errors import ActuoError
+from actuo.files import read_json
 
 _STEPS = "steps/"
 _INSTRUCTIONS = tuple(f"episode_metadata/{name}" for name in INSTRUCTION_NAMES)

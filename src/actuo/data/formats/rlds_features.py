@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from actuo.data.formats.columns import as_text
-from actuo.data.formats.metadata import entry, number, read_json
+from actuo.data.formats.metadata import entry, number
 from actuo.data.formats.tfrecord import BYTES, INTEGERS, Buffer, Feature
+from actuo.files import read_json
 from actuo.images import MAX_PIXELS
 
 _DTYPES = {np.dtype(code).name for code in "?bhiqBHIQefd"}  # bool, and every width of integer and float.

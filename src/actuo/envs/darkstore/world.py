@@ -6,10 +6,10 @@ import mujoco
 import numpy as np
 
 from actuo.control import PID, Arm, Controller, Gripper, Settings, SimulatedArm, load_arm
+from actuo.control.cameras import Cameras, project
 from actuo.control.catalogue import ARMS, FINGERS
 from actuo.control.kinematics import Pose, joints_for
 from actuo.embodiment import load_embodiment
-from actuo.envs.darkstore.cameras import Cameras, project
 from actuo.envs.darkstore.options import ARM_SCALES, TICK_HZ
 from actuo.envs.darkstore.packages import add_product, add_tote
 from actuo.envs.darkstore.scene import TOTE_NAMES, Scene

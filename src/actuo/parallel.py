@@ -1,9 +1,12 @@
-"""Runs work ahead of its consumer on threads. Decoding, resizing and file reads all release the GIL."""
+"""Work on several cores. Threads serve for decoding, resizing and file reads, which all release the GIL."""
 
 import os
+import signal
+import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from multiprocessing import parent_process
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -37,3 +40,16 @@ def map_on_cores(work: Callable[[T], R], items: Iterable[T]) -> Generator[R, Non
     """For work with small results. One spare thread keeps the cores busy while another waits for the disk."""
     threads = cores() + 1
     return map_ahead(work, items, threads, ahead=32 * threads)
+
+
+def follow_parent() -> None:
+    """A worker process calls it first. It then leaves Ctrl-C to its parent, and ends however that does."""
+    parent = parent_process()
+    assert parent is not None
+
+    def end_with_parent() -> None:
+        parent.join()
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=end_with_parent, daemon=True).start()

@@ -33,7 +33,7 @@ def gl_context() -> Any:
         mujoco.MjrContext(empty, _FONT).free()  # With no display, GLFW fails only here.
     except Exception as error:  # Each missing library fails in its own way, deep inside PyOpenGL.
         mend = "Check MUJOCO_GL, or unset it" if chosen else f"On Debian or Ubuntu, run: {INSTALL_EGL}"
-        raise ActuoError(f"The dark store cannot draw: OpenGL does not start ({error}). {mend}") from error
+        raise ActuoError(f"Simulated cameras cannot draw: OpenGL does not start ({error}). {mend}") from error
     return context
 
 

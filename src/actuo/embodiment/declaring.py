@@ -1,6 +1,5 @@
 """What a policy leaves open about its robot, and the embodiment file that declares it. Nothing is guessed."""
 
-import tomllib
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from actuo.embodiment import Conventions, Embodiment, Part, load_embodiment
 from actuo.errors import ActuoError
+from actuo.files import read_toml
 from actuo.schema import to_plain
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ def _left_open(policy: "Policy") -> list[str]:
 
 def _check_modes_are_stated(file: Path) -> None:
     """Deltas taken for places would send the arm across its range, so the default is not enough here."""
-    for part in tomllib.loads(file.read_text(encoding="utf-8-sig"))["action"]:
+    for part in read_toml(file)["action"]:
         if "mode" not in part and part.get("kind") != "gripper":
             name = part.get("name", part["key"])
             raise ActuoError(

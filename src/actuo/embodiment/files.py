@@ -1,13 +1,36 @@
-"""Writes an embodiment as the shortest TOML that `load_embodiment` reads back as the same one."""
+"""Embodiments as TOML: the built-in ones, and users' files."""
 
 from dataclasses import fields
+from pathlib import Path
 from typing import Any
 
-from actuo.embodiment import Camera, Embodiment, Part
+from actuo.embodiment.description import Camera, Embodiment
+from actuo.embodiment.parts import Part
+from actuo.errors import ActuoError
+from actuo.files import read_toml
+from actuo.schema import from_plain
+
+_BUILT_IN = Path(__file__).parents[1] / "embodiments"
+
+
+def built_in_names() -> list[str]:
+    return sorted(path.stem for path in _BUILT_IN.glob("*.toml"))
+
+
+def load_embodiment(source: str | Path) -> Embodiment:
+    """A built-in embodiment by name, or a TOML file."""
+    path = _BUILT_IN / f"{source}.toml" if source in built_in_names() else Path(source).expanduser()
+    if not path.is_file():
+        raise ActuoError(f"{str(source)!r} is neither a file nor one of {', '.join(built_in_names())}.")
+    entries = read_toml(path)
+    try:
+        return from_plain(Embodiment, entries | {"name": entries.get("name") or path.stem}, "embodiment")
+    except ActuoError as error:
+        raise ActuoError(f"{path}: {error}") from error
 
 
 def embodiment_toml(embodiment: Embodiment) -> str:
-    """`widths` is left out, as the data fills it in."""
+    """The shortest text that reads back as the same one. `widths` is left out, as the data fills it in."""
     tables = ("cameras", "state", "action", "labels")
     blocks = [_entries(embodiment, {*tables, "view", "conventions", "settings", "widths"})]
     if embodiment.settings:
