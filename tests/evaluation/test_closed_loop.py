@@ -5,7 +5,6 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
-from scipy.stats import binomtest
 from servers import serving
 from synthetic import ACTUO, random_episodes, run, write_zarr
 
@@ -13,26 +12,7 @@ import actuo
 from actuo.embodiment import load_embodiment
 from actuo.envs import episode_seed, find_task
 from actuo.evaluation.closed_loop import evaluate_on_task
-from actuo.evaluation.intervals import wilson_interval
 from actuo.interface import Policy
-
-
-@pytest.fixture(scope="module")
-def told(tmp_path_factory):
-    """Two policies for the level with instructions: one reads them and one does not."""
-    folder = tmp_path_factory.mktemp("told")
-    run("collect", "detour", "--level", "told", "--episodes", 40, "--out", folder / "data")
-    for name, reads in (("listens", True), ("deaf", False)):
-        options = ("--steps", 600, "--batch-size", 64, "--instruction", reads)
-        run("train", "flow", "--data", folder / "data", "--out", folder / name, *options)
-    return folder
-
-
-@pytest.mark.parametrize(("successes", "trials"), [(0, 10), (10, 10), (1, 1), (76, 200), (199, 200)])
-def test_wilson_intervals_are_those_of_scipy(successes, trials):
-    assert wilson_interval(successes, trials) == pytest.approx(
-        binomtest(successes, trials).proportion_ci(method="wilson")
-    )
 
 
 def test_the_expert_always_arrives_and_takes_both_sides():

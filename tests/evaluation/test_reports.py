@@ -50,3 +50,11 @@ def test_the_data_report_shows_names_as_text(tmp_path, capsys):
         assert cells[0] == name
         assert cells[2:] == [f"{error:.4g}" for error in summary["dimensions"][0]["error"].values()]
         assert page.locator("img").count() == 2
+
+
+def test_no_report_is_written_through_a_link_that_leads_out_of_the_run(tmp_path, refused):
+    (tmp_path / "run").mkdir()
+    (tmp_path / "elsewhere").mkdir()
+    (tmp_path / "run" / "reports").symlink_to(tmp_path / "elsewhere")
+    assert "leads out of the run" in refused("eval", tmp_path / "run", "--env", "detour")
+    assert not any((tmp_path / "elsewhere").iterdir())

@@ -2,14 +2,23 @@ import json
 import os
 import re
 import sys
-from contextlib import nullcontext, redirect_stdout
-from dataclasses import dataclass
+from contextlib import ExitStack, redirect_stdout
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from actuo.cli.options import PacedOptions
 from actuo.cli.store_options import StoreOptions
 from actuo.errors import ActuoError
+
+Summary = dict[str, Any]
+Outcome = tuple[dict[str, Summary], list[Summary], Path]  # By policy, their differences, and the report.
+
+_TASK_SETTINGS = (
+    *("level", "episodes", "seed", "batch_size", "videos", "processes"),
+    *("execute", "latency_ms", "chunking", "subtask_period_s"),
+)
+_NAME_BYTES = 200  # File systems take 255.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +29,8 @@ class Eval(StoreOptions, PacedOptions):
     """detour, pusht, darkstore or a Gymnasium id."""
     data: str | None = None
     """A dataset. Episodes that the policy was trained on are left out."""
+    against: tuple[str, ...] = ()
+    """Other policies, to compare with it on the same starts. Every option applies to all."""
     exclude: tuple[int, ...] = ()
     """Episodes of --data to leave out, besides those excluded from training."""
     episodes: int = 100
@@ -28,6 +39,8 @@ class Eval(StoreOptions, PacedOptions):
     """With an episode's index, decides its start and the policy's noise."""
     latency_ms: float = 0
     """Each reply comes this late, in simulated time, rounded up to whole steps."""
+    swap_prompts: bool | None = None
+    """Run the starts again with another instruction, at twice the time. By default on, unless --against."""
     processes: int | None = None
     """Processes that simulate. By default one per core for pusht and darkstore, and otherwise one."""
     batch_size: int = 32
@@ -40,67 +53,82 @@ class Eval(StoreOptions, PacedOptions):
     """Print one JSON object and nothing else."""
 
     def run(self) -> None:
-        from actuo.cli import tables
-
         if (self.env is None) == (self.data is None):
             raise ActuoError("Give either --env ENV or --data DATA.")
+        if len({self.policy, *self.against}) <= len(self.against):
+            raise ActuoError(
+                "A policy is named twice. Give --against other policies than the first, once each."
+            )
         with redirect_stdout(sys.stderr):  # Environments print what they like.
-            summary = self._on_task(self.env) if self.env is not None else self._on_data(str(self.data))
-        if self.json:
-            print(json.dumps(summary))
-        else:
-            tables.print_task_results({self.policy: summary}) if self.env else tables.print_errors(summary)
-            print(f"Report: {summary['report']}")
+            summaries, differences, report = self._on_task() if self.data is None else self._on_data()
+        if not self.json:
+            self._print(summaries, differences)
+            print(f"Report: {report}")
+            return
+        first, *others = ({"policy": name, **summary} for name, summary in summaries.items())
+        compared = {"against": others, "differences": differences} if others else {}
+        print(json.dumps(first | compared | {"report": str(report)}))
 
-    def _on_task(self, env: str) -> dict[str, Any]:
+    def _print(self, summaries: dict[str, Summary], differences: list[Summary]) -> None:
+        from actuo.cli import tables
+
+        if self.data is not None:
+            tables.print_errors(summaries[self.policy])
+            return
+        tables.print_task_results(summaries)
+        if differences:
+            tables.print_task_differences(differences)
+
+    def _on_task(self) -> Outcome:
         from actuo.evaluation.closed_loop import evaluate_on_task
+        from actuo.evaluation.comparison import compare_on_task, differences
         from actuo.evaluation.reports import write_task_report
 
-        with nullcontext() if self.policy == "expert" else self.load() as policy:
-            late = [f"{self.latency_ms:g}ms", self.chunking] if self.latency_ms else []
-            words = [env, self.level, self.split, self.arm, self.task, *late]
-            report = self._report_path("-".join(filter(None, words)))
-            result = evaluate_on_task(
-                policy,
-                env,
-                level=self.level,
-                options=self.choices(),
-                episodes=self.episodes,
-                seed=self.seed,
-                batch_size=self.batch_size,
-                videos=self.videos,
-                execute=self.execute,
-                latency_ms=self.latency_ms,
-                chunking=self.chunking,
-                subtask_period_s=self.subtask_period_s,
-                processes=self.processes,
-            )
-        write_task_report(report, f"{self.policy} on {env}", {self.policy: result})
-        return result.summary | {"report": str(report)}
+        env, settings = str(self.env), {name: getattr(self, name) for name in _TASK_SETTINGS}
+        settings |= {"options": self.choices()}
+        settings |= {} if self.swap_prompts is None else {"swap_prompts": self.swap_prompts}
+        late = [f"{self.latency_ms:g}ms", self.chunking] if self.latency_ms else []
+        report = self._report_path([env, self.level, self.split, self.arm, self.task, *late])
+        with ExitStack() as stack:
+            policies = {
+                name: None if name == "expert" else stack.enter_context(replace(self, policy=name).load())
+                for name in (self.policy, *self.against)
+            }
+            if self.against:
+                results = compare_on_task(policies, env, **settings)
+            else:
+                results = {self.policy: evaluate_on_task(policies[self.policy], env, **settings)}
+        write_task_report(report, f"{', '.join(results)} on {env}", results)
+        return {name: result.summary for name, result in results.items()}, differences(results), report
 
-    def _on_data(self, data: str) -> dict[str, Any]:
+    def _on_data(self) -> Outcome:
         from actuo.data.formats import open_dataset
         from actuo.evaluation.open_loop import evaluate_on_data
         from actuo.evaluation.reports import write_data_report
 
-        for name in ("level", *self.choices(), "execute", "latency_ms"):
+        for name in ("level", *self.choices(), "execute", "latency_ms", "against"):
             if getattr(self, name):
                 raise ActuoError(f"--{name.replace('_', '-')} goes with --env, not with --data.")
-        dataset = open_dataset(data).without(self.exclude)
+        dataset = open_dataset(str(self.data)).without(self.exclude)
+        report = self._report_path(["data", dataset.name], dataset.path)
         with self.load() as policy:
-            report = self._report_path(f"data-{dataset.name}", dataset.path)
             result = evaluate_on_data(
                 policy, dataset, episodes=self.episodes, seed=self.seed, batch_size=self.batch_size
             )
-        write_data_report(report, f"{self.policy} on {data}", result)
-        return result.summary | {"report": str(report)}
+        write_data_report(report, f"{self.policy} on {self.data}", result)
+        return {self.policy: result.summary}, [], report
 
-    def _report_path(self, subject: str, dataset: Path | None = None) -> Path:
+    def _report_path(self, subject: list[str | None], dataset: Path | None = None) -> Path:
         from actuo.report import check_page_path
 
         run = Path(self.policy).expanduser()
         inside = run.is_dir() and os.access(run, os.W_OK)
-        name = re.sub(r"[^\w.-]+", "-", subject if inside else f"{self.policy}-{subject}").strip(".-")
+        rivals = ["against", *(Path(name).name for name in self.against)] if self.against else []
+        words = "-".join(filter(None, [None if inside else self.policy, *subject, *rivals]))
+        name = re.sub(r"[^\w.-]+", "-", words).strip(".-").encode()[:_NAME_BYTES].decode(errors="ignore")
         path = self.report or (run if inside else Path()) / "reports" / f"{name}-seed{self.seed}.html"
+        # The folder may be someone else's work, and its links lead anywhere.
+        if inside and not self.report and not path.parent.resolve().is_relative_to(run.resolve()):
+            raise ActuoError(f"{path.parent} is a link that leads out of the run. Give --report FILE.")
         check_page_path(path, dataset)
         return path

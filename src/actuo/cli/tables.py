@@ -1,7 +1,6 @@
 """Results as text for the terminal."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import compress
 from typing import Any
 
 
@@ -17,34 +16,57 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     console.print(table)
 
 
+def _print_filled(rows: Sequence[Mapping[str, str]]) -> None:
+    """Each row's cells by heading. Columns that are empty throughout are left out."""
+    header = [heading for heading in rows[0] if any(row[heading] for row in rows)]
+    print_table(header, [[row[heading] for heading in header] for row in rows])
+
+
 def print_task_results(summaries: Mapping[str, Mapping[str, Any]]) -> None:
     runs = dict(summaries)
     runs |= {
         f"{name}, prompts swapped": s["swapped_prompts"] for name, s in runs.items() if s["swapped_prompts"]
     }
     rows = [
-        (
-            name,
-            str(summary["episodes"]),
-            _share(summary, "success"),
-            f"{summary['score']:.3f} ± {summary['score_margin']:.3f}",
-            ", ".join(f"{outcome} {count}" for outcome, count in summary["outcomes"].items()),
-            "" if summary["limit_violations"] is None else str(summary["limit_violations"]),
-            _share(summary, "followed"),
-        )
+        {
+            "Policy": name,
+            "Episodes": str(summary["episodes"]),
+            "Success (95%)": _share(summary, "success"),
+            "Score": f"{summary['score']:.3f} ± {summary['score_margin']:.3f}",
+            "Outcomes": ", ".join(f"{outcome} {count}" for outcome, count in summary["outcomes"].items()),
+            "Limit violations": ""
+            if summary["limit_violations"] is None
+            else str(summary["limit_violations"]),
+            "Followed (95%)": _share(summary, "followed"),
+            "Request": _milliseconds(summary.get("request_ms")),
+            "Subtask": _milliseconds(summary.get("subtask_ms")),
+        }
         for name, summary in runs.items()
     ]
-    header = (
-        "Policy",
-        "Episodes",
-        "Success (95%)",
-        "Score",
-        "Outcomes",
-        "Limit violations",
-        "Followed (95%)",
-    )
-    filled = [any(cells) for cells in zip(*rows, strict=True)]
-    print_table(list(compress(header, filled)), [list(compress(row, filled)) for row in rows])
+    _print_filled(rows)
+
+
+def print_task_differences(differences: Sequence[Mapping[str, Any]]) -> None:
+    rows = [
+        {
+            "Policy": row["policy"],
+            "Against": row["against"],
+            "Success, in points (95%)": "{:+.1f} ({:+.1f} to {:+.1f})".format(
+                *(100 * share for share in (row["success_rate"], *row["success_interval"]))
+            ),
+            "Gained": str(row["gained"]),
+            "Lost": str(row["lost"]),
+            "p": f"{row['p_value']:.2g}",
+            "Score": f"{row['score']:+.3f} ± {row['score_margin']:.3f}",
+        }
+        for row in differences
+    ]
+    print()
+    _print_filled(rows)
+
+
+def _milliseconds(value: float | None) -> str:
+    return "" if value is None else f"{value:.1f} ms"
 
 
 def _share(summary: Mapping[str, Any], name: str) -> str:

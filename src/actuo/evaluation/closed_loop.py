@@ -6,9 +6,8 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
-from actuo.adapter import Adapter
-from actuo.data.parallel import cores
 from actuo.embodiment import Embodiment
+from actuo.embodiment.adapter import Adapter
 from actuo.envs import Task, find_task
 from actuo.errors import ActuoError
 from actuo.evaluation.episode import EXPERT_HORIZON, Rollout, Trial
@@ -16,6 +15,7 @@ from actuo.evaluation.intervals import mean_margin, wilson_interval
 from actuo.evaluation.rollouts import roll_out
 from actuo.executor import SUBTASK_PERIOD_S, Chunking, Pace, steps_in
 from actuo.interface import Policy
+from actuo.parallel import cores
 from actuo.progress import progress
 
 MAX_LATENCY_MS = 60_000
@@ -46,16 +46,14 @@ def evaluate_on_task(
     chunking: Chunking = "realtime",
     subtask_period_s: float = SUBTASK_PERIOD_S,
     processes: int | None = None,
+    swap_prompts: bool = True,
 ) -> TaskResult:
     """`policy` None stands for the task's expert. `options` are the task's own, such as `split`.
 
-    Where the task has instructions, the same starts are run again with a different instruction and judged by
-    the original one: a policy that listens then fails, and one that does not scores as before.
+    With `swap_prompts`, where the task has instructions, the same starts are run again with another and
+    judged by the original one: a policy that listens then fails, and one that does not scores as before.
     """
-    if policy is None:
-        task, embodiment = find_task(env, level, **options or {}), None
-    else:
-        task, embodiment = _connect(policy, env, level, options or {})
+    task, embodiment = connect(policy, env, level, options or {})
     metadata = policy.metadata if policy else _EXPERT
     pace = Pace.of(metadata, task.embodiment.fps, execute, chunking, subtask_period_s)
     trial = Trial(task, embodiment, pace, seed, _delay(task, latency_ms), videos)
@@ -70,16 +68,18 @@ def evaluate_on_task(
     summary: dict[str, Any] = {"env": env, "level": task.level, **task.options, "seed": seed}
     summary |= {"latency_ms": latency_ms, "latency_steps": trial.delay, "chunking": chunking}
     summary |= _summarise(rollouts) | {"swapped_prompts": None}
-    if policy and all(rollout.can_swap_prompt for rollout in rollouts):
+    if policy and swap_prompts and all(rollout.can_swap_prompt for rollout in rollouts):
         swapped = run("With swapped prompts", replace(trial, videos=0, swap_prompts=True))
         summary["swapped_prompts"] = _summarise(swapped) | _followed(swapped)
     return TaskResult(task, rollouts, summary)
 
 
-def _connect(
-    policy: Policy, env: str, level: str | None, options: Mapping[str, Any]
-) -> tuple[Task, Embodiment]:
-    """Finds the one embodiment of the policy that fits the task."""
+def connect(
+    policy: Policy | None, env: str, level: str | None, options: Mapping[str, Any]
+) -> tuple[Task, Embodiment | None]:
+    """The task, and the one embodiment of the policy that fits it."""
+    if policy is None:
+        return find_task(env, level, **options), None
     fitting, faults = [], []
     for embodiment in policy.embodiments.values():
         try:

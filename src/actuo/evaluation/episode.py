@@ -8,14 +8,15 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from actuo.adapter import Adapter
 from actuo.embodiment import Embodiment
+from actuo.embodiment.adapter import Adapter
 from actuo.envs import Task, episode_seed
 from actuo.errors import ActuoError
 from actuo.executor import Executor, Pace, Request
 from actuo.report import encode_video
 
 EXPERT_HORIZON = 16
+TIMED_QUESTIONS = 30
 _NOISE_STREAM = 1
 _TRACED = ("joints", "joint_targets")
 
@@ -38,6 +39,9 @@ class Rollout:
     path: list[np.ndarray] = field(default_factory=list)  # The robot's positions, if the task gives them.
     traces: dict[str, list[np.ndarray]] = field(default_factory=dict)  # A filmed episode's, by `_TRACED` key.
     video: bytes | None = None  # mp4
+    # Episode 0 keeps its first few of each kind, for the policy to be timed on.
+    chunk_questions: list[Question] = field(default_factory=list)
+    subtask_questions: list[Question] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -75,9 +79,9 @@ class Episode:
         while not ended:
             self._deliver()
             if request := executor.subtask_request(getattr(self._env.unwrapped, "closeup", dict)):
-                yield from self._ask(request)
+                yield from self._ask(request, self._rollout.subtask_questions)
             if request := executor.chunk_request():
-                yield from self._ask(request)
+                yield from self._ask(request, self._rollout.chunk_questions)
             action = executor.next_action()
             ended = action is not None and self._step(action)
         self._rollout.held = executor.held
@@ -85,8 +89,10 @@ class Episode:
             self._rollout.video = encode_video(self._pictures, self._trial.task.embodiment.fps or 10)
         return self._rollout
 
-    def _ask(self, request: Request) -> Generator[Question, dict[str, Any], None]:
+    def _ask(self, request: Request, kept: list[Question]) -> Generator[Question, dict[str, Any], None]:
         seed = int(self._noise_seeds.integers(2**63))
+        if self._rollout.index == 0 and len(kept) < TIMED_QUESTIONS:
+            kept.append((request.observation, seed))
         if self._trial.embodiment:
             reply = yield request.observation, seed
         else:

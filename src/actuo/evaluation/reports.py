@@ -30,6 +30,8 @@ def write_task_report(
     path: Path, title: str, results: Mapping[str, "TaskResult"], curves: Curves | None = None
 ) -> None:
     """`results` holds one or more policies' runs on the same starts, by name. `curves` are of training."""
+    from actuo.evaluation.comparison import TIMES, differences
+
     runs = [
         {
             "name": name,
@@ -52,6 +54,8 @@ def write_task_report(
         title=title,
         runs=runs,
         outcomes=outcomes,
+        differences=differences(results),
+        timed=[key for key in TIMES if any(result.summary.get(key) for result in results.values())],
         plot_title=plot_title,
         plot=plot,
         curves=_plot_curves(curves) if curves else None,
@@ -90,13 +94,14 @@ def _plot_paths(results: Mapping[str, "TaskResult"]) -> str:
 
 
 def _plot_scores(results: Mapping[str, "TaskResult"]) -> str:
-    with new_figure(7.2, 2.6) as figure:
-        axes = figure.subplots()
-        for result in results.values():
+    with new_figure(7.2, 1.2 * len(results) + 1.4) as figure:
+        panels = figure.subplots(len(results), squeeze=False, sharex=True, sharey=True)[:, 0]
+        for axes, (name, result) in zip(panels, results.items(), strict=True):
             ranked = sorted(result.rollouts, key=lambda rollout: rollout.score)
             colours = [BLUE if rollout.success else ORANGE for rollout in ranked]
             axes.scatter(range(1, len(ranked) + 1), [rollout.score for rollout in ranked], s=9, c=colours)
-        axes.set(xlabel="Episodes, worst first (blue ones succeeded)", ylabel="Score")
+            axes.set(title=name, ylabel="Score")
+        panels[-1].set(xlabel="Episodes, worst first (blue ones succeeded)")
         return figure_uri(figure)
 
 
