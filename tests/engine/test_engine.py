@@ -138,7 +138,7 @@ class Replayer:
 
 def plain_and_fast(name, device, precision):
     model = build(name)
-    plain, fast = Engine(copy.deepcopy(model), CPU), Engine(model, device, precision)
+    plain, fast = Engine(copy.deepcopy(model), CPU), Engine(model, device, precision, device != CPU)
     if device == CPU:
         fast.use_graphs(Replayer, has_kernels=True)
     return plain, fast

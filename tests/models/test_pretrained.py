@@ -56,7 +56,7 @@ def as_theirs(pictures):
 def greedy(backbone, ids, pictures, causal, steps):
     """The logits of the prompt and of each chosen token but the last, and those tokens, through the cache."""
     tokens = backbone.embed(ids.clamp(min=0))
-    tokens[ids == PICTURE] = backbone.see(pictures).flatten(0, 1)
+    tokens[ids == PICTURE] = backbone.connect(backbone.vision(pictures)).flatten(0, 1)
     hidden, memory = backbone.language(tokens, backbone.language.layout(tokens, causal=causal))
     logits, memory = [backbone.logits(hidden)], memory.with_room(steps)
     for slot in range(ids.shape[1], ids.shape[1] + steps - 1):
@@ -243,6 +243,9 @@ def test_a_random_siglip_gives_the_embeddings_and_the_logits_of_transformers(tmp
     model, pictures, ids = load_siglip(tmp_path), random_pictures(3), torch.arange(16).view(2, 8)
     theirs = reference(input_ids=ids, pixel_values=as_theirs(pictures))
     assert (model.encode_images(pictures) - theirs.image_embeds).abs().max() < 1e-5
+    narrow = pictures[:, :14, :21]
+    expected = reference(input_ids=ids, pixel_values=as_theirs(narrow), interpolate_pos_encoding=True)
+    assert (model.encode_small_images(narrow) - expected.image_embeds).abs().max() < 1e-5
     assert (model.encode_texts(ids) - theirs.text_embeds).abs().max() < 1e-5
     assert (model(pictures, ids) - theirs.logits_per_image).abs().max() < 1e-4
     with pytest.raises(ActuoError, match="reads only 'paligemma' or 'smolvlm'"):

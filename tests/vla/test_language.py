@@ -8,13 +8,13 @@ import torch
 from synthetic import fit_codec
 from tokenizers import Tokenizer
 from tokens.test_vocabulary import gemma_like
-from vla.test_models import BACKBONE, full_batch, rt2
+from vla.test_models import BACKBONE, decode, full_batch, rt2
 
 from actuo import ActuoError
 from actuo.codec.language import Language, Wording, unpack
 from actuo.codec.reading import Readings
 from actuo.embodiment import Embodiment, Part
-from actuo.nn.decoding import Rule, decode
+from actuo.nn.decoding import Rule
 from actuo.tokens import Fast, Vocabulary
 
 ARM = Embodiment("arm", (Part("action", size=2, mode="delta"),), (Part("state", size=2),))

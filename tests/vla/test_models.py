@@ -12,9 +12,9 @@ from actuo.kernels.plain import Operations
 from actuo.models.pi05 import Pi05, Pi05Config
 from actuo.models.rt2 import Rt2
 from actuo.models.vla import Augmentation, VlaConfig
-from actuo.nn import augment, token_loss
+from actuo.nn import augment, decoding, token_loss
 from actuo.nn.backbone import BackboneConfig, Template
-from actuo.nn.decoding import Rule, decode
+from actuo.nn.decoding import Rule
 from actuo.nn.numbers import NumbersConfig, Scale
 from actuo.nn.transformer import TransformerConfig
 from actuo.nn.vit import VitConfig, siglip_layers
@@ -48,6 +48,11 @@ def pi05(backbone=BACKBONE, **options):
 
 def rt2(backbone=BACKBONE):
     return randomised(Rt2(VlaConfig(backbone), SHAPES))
+
+
+def decode(backbone, observation, rule, left):
+    state = decoding.start(backbone, observation, rule, left)
+    return decoding.finish(state, rule, lambda: decoding.step(backbone, state, rule))
 
 
 def full_batch():
@@ -88,7 +93,7 @@ def joint_logits(backbone, observation, row, answer):
     text = backbone.embed(prompt[prompt > 0] - 1)
     marks = [template.opening, template.before, template.after]
     opening, before, after, question = text.split([*marks, len(text) - sum(marks)])
-    pictures = backbone.see(observation.images[row, -1][observation.camera_mask[row]])
+    pictures = backbone.connect(backbone.vision(observation.images[row, -1][observation.camera_mask[row]]))
     prefix = torch.cat([opening, *(part for seen in pictures for part in (before, seen, after)), question])
     tokens = torch.cat([prefix, backbone.embed(answer[:-1] - 1)])[None]
     visible = torch.ones(tokens.shape[1], tokens.shape[1], dtype=torch.bool).tril()

@@ -13,6 +13,7 @@ from actuo.engine import buckets
 from actuo.engine.graphs import Graphs, Program, Started
 from actuo.engine.precision import Precision, choose_precision, place
 from actuo.engine.recorder import Recorder
+from actuo.kernels.host import HostOperations
 from actuo.kernels.plain import Operations, use_operations
 from actuo.models import Model
 from actuo.models.vla import Vla
@@ -42,6 +43,8 @@ class Engine:
             model.precompute()
         if fused and device.type == "cuda":
             self.use_graphs(Recorder, self._use_kernels())
+        elif fused and device.type == "cpu":
+            use_operations(self.model, HostOperations())
 
     def use_graphs(self, recorder: type[Recorder], has_kernels: bool) -> None:
         # Decoding has its own, so that a chunk need not wait for a subtask that another thread asked for.
@@ -67,7 +70,7 @@ class Engine:
 
     @torch.inference_mode()
     def decode(self, observation: Observation, rule: Rule, left: Tensor) -> Tensor:
-        """Tokens [B, limit], as `decoding.decode` gives them."""
+        """int64 [B, limit]: ids plus 1, padded with 0."""
         with self._running(self._decoding(rule), observation, left) as (state, advance):
             return decoding.finish(state, rule, advance)[: len(left)].to("cpu", copy=True)
 

@@ -43,6 +43,10 @@ class Operations:
     def prepare(self, layer: nn.Module) -> None:
         """Lays out the weights of one of a module's `matrices` as these operations read them."""
 
+    def product(self, inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        """[..., inputs] by `weight` [outputs, inputs], both of one type."""
+        return functional.linear(inputs, weight, bias)
+
     def linear(self, inputs: Tensor, layer: nn.Module) -> Tensor:
         return layer(_for(layer, inputs))
 
@@ -122,7 +126,7 @@ class Operations:
             weight = layer.weight
             if not weight.is_contiguous():  # It is stored for the fused kernel; reading it so spares a copy.
                 windows, weight = windows.transpose(2, 3), weight.transpose(1, 2)
-            return functional.linear(windows.flatten(2), weight.flatten(1), layer.bias)
+            return self.product(windows.flatten(2), weight.flatten(1), layer.bias)
         # Each step gives `taps` outputs, whose second half overlaps the next step's first.
         assert taps == 2 * stride
         assert layer.bias is not None

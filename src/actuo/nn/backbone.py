@@ -80,26 +80,28 @@ class Backbone(Fusable):
     def matrices(self) -> Iterable[nn.Module]:
         return self.connector, self.embedding, *([] if self.head is None else [self.head])
 
-    def see(self, images: Tensor) -> Tensor:
-        """[N, P, P, 3] in 0-255 to tokens [N, count, width]."""
-        return self._connect(self.vision(images))
-
-    def embed(self, ids: Tensor) -> Tensor:
-        """int64 [...] to float32 [..., width]."""
-        tokens = (
-            self.embedding(ids) if self.numbers is None else functional.embedding(ids, self.rows())
-        ).float()
+    def embed(self, ids: Tensor, rows: Tensor | None = None) -> Tensor:
+        """int64 [...] to float32 [..., width]. Giving the `rows` spares working them out again."""
+        if self.numbers is None:
+            tokens = self.embedding(ids).float()
+        else:
+            tokens = functional.embedding(ids, self.rows() if rows is None else rows).float()
         return tokens * self.config.language.width**0.5 if self.config.scaled else tokens
+
+    def embed_answer(self, ids: Tensor, places: Tensor, rows: Tensor | None = None) -> Tensor:
+        """The same for an answer's `ids` [B, T], at its `places` [T]."""
+        tokens = self.embed(ids, rows)
+        return tokens if self.numbers is None else tokens + self.numbers.place(places)
 
     def rows(self) -> Tensor:
         """[vocabulary, width]: what the last hidden state is compared with."""
         weight = (self.embedding if self.head is None else self.head).weight
         return weight if self.numbers is None else self.numbers.fill(weight)
 
-    def logits(self, hidden: Tensor, ids: Tensor | slice = slice(None)) -> Tensor:
-        """[..., width] to float32 [..., ids]. Only the logits of `ids` are computed."""
-        weight = self.rows()[ids]
-        return functional.linear(hidden.to(weight.dtype), weight).float()
+    def logits(self, hidden: Tensor, rows: Tensor | None = None) -> Tensor:
+        """[..., width] to float32 logits: all, or those of some of the `rows`."""
+        rows = self.rows() if rows is None else rows
+        return self.operations.product(hidden.to(rows.dtype), rows).float()
 
     def read(self, images: Tensor, camera_mask: Tensor, prompt: Tensor) -> Memory:
         """The prefix: `images` [B, C, P, P, 3], then the prompt. Masked cameras take no position."""
@@ -126,18 +128,15 @@ class Backbone(Fusable):
         layout = self.language.layout(tokens, real, template.causal)
         return self.language(tokens, layout, keys_only=True)[1], logits
 
-    def follow(self, memory: Memory, ids: Tensor, places: Tensor) -> tuple[Tensor, Memory]:
-        """The hidden states [B, T, width] and the memory of an answer's `ids` [B, T], at its `places` [T]."""
-        tokens = self.embed(ids)
-        if self.numbers is not None:
-            tokens = tokens + self.numbers.place(places)
+    def follow(self, memory: Memory, tokens: Tensor) -> tuple[Tensor, Memory]:
+        """The hidden states [B, T, width] and the memory of an answer's embedded `tokens`."""
         return self.language(tokens, self.language.layout(tokens, causal=True, memory=memory))
 
     def predict(self, memory: Memory, prompt: Tensor, answer: Tensor) -> Tensor:
         """For each token of `answer`, the hidden state that should tell it: [B, length, width]."""
         memory, cue = take_cue(memory, prompt)
         ids = torch.cat([cue[:, None], (answer[:, :-1] - 1).clamp(min=0)], dim=1)
-        return self.follow(memory, ids, torch.arange(ids.shape[1], device=ids.device))[0]
+        return self.follow(memory, self.embed_answer(ids, torch.arange(ids.shape[1], device=ids.device)))[0]
 
     def _look(self, images: Tensor, words: Tensor | None) -> tuple[Tensor, Tensor | None]:
         """Tokens [B, C, count, width], and the pointers' logits."""
@@ -147,13 +146,14 @@ class Backbone(Fusable):
         if words is not None:
             words = words[:, None].expand(-1, cameras, -1).flatten(0, 1)
         patches, maps = self.vision.look(images.flatten(0, 1), words)
-        seen = self._connect(patches).unflatten(0, (batch, cameras))
+        seen = self.connect(patches).unflatten(0, (batch, cameras))
         if self.pointers is None:
             return seen, None
         found, logits = self.pointers(maps, cameras)
         return seen + found[:, :, None], logits
 
-    def _connect(self, patches: Tensor) -> Tensor:
+    def connect(self, patches: Tensor) -> Tensor:
+        """The ViT's [N, patches, width] to tokens [N, count, width]."""
         merge = self.config.merge
         side = math.isqrt(patches.shape[1]) // merge
         merged = patches.unflatten(1, (side, merge, side, merge)).transpose(2, 3)

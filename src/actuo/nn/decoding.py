@@ -1,19 +1,20 @@
 """Greedy decoding under a rule: for action bins, FAST, subtasks and answers alike.
 
 `step` changes tensors of fixed shape in place and never makes the host wait, so that it can be captured as a
-CUDA graph. Only `finish` looks whether the end has come.
+CUDA graph. Only `finish` looks whether the end has come. On a CPU, a lone sample takes a `LoneReader`.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from actuo.batch import Observation
+from actuo.kernels.host import HostOperations
 from actuo.nn.backbone import Backbone, take_cue
+from actuo.nn.lone import LoneReader
 from actuo.nn.transformer import Memory
 from actuo.tokens import Grammar, Vocabulary
 
@@ -57,7 +58,9 @@ class Rule:
 
 @dataclass(frozen=True)
 class Decoding:
-    memory: Memory  # With room for the rule's limit.
+    memory: Memory  # With room for the rule's limit,
+    lone: LoneReader | None  # unless this keeps its own.
+    rows: Tensor  # The backbone's.
     last: Tensor  # int64 [B]: the id to read next
     left: Tensor  # int64 [B]
     place: Tensor  # int64 [1]: the steps done
@@ -67,16 +70,26 @@ class Decoding:
 def start(backbone: Backbone, observation: Observation, rule: Rule, left: Tensor) -> Decoding:
     prefix = backbone.read(observation.images[:, -1], observation.camera_mask, observation.prompt)
     memory, cue = take_cue(prefix, observation.prompt)
+    rows, lone = backbone.rows(), None
+    if isinstance(backbone.operations, HostOperations) and LoneReader.suits(backbone.language, memory):
+        lone = LoneReader(backbone.language, memory, rule.limit, rows[rule.span])
+    else:
+        memory = memory.with_room(rule.limit)
     return Decoding(
-        memory.with_room(rule.limit), cue, left.clone(), cue.new_zeros(1), cue.new_zeros(len(cue), rule.limit)
+        memory, lone, rows, cue, left.clone(), cue.new_zeros(1), cue.new_zeros(len(cue), rule.limit)
     )
 
 
 def step(backbone: Backbone, decoding: Decoding, rule: Rule) -> None:
     memory, left, place = decoding.memory, decoding.left, decoding.place
-    hidden, own = backbone.follow(memory, decoding.last[:, None], place)
-    memory.write(own, place + (memory.real.shape[1] - rule.limit))
-    logits = backbone.logits(hidden[:, 0], rule.span)[:, rule.choices]
+    token = backbone.embed_answer(decoding.last[:, None], place, decoding.rows)
+    if decoding.lone:
+        logits = decoding.lone.read(token[0, 0])
+    else:
+        hidden, own = backbone.follow(memory, token)
+        memory.write(own, place + (memory.real.shape[1] - rule.limit))
+        logits = backbone.logits(hidden[:, 0], decoding.rows[rule.span])
+    logits = logits.index_select(1, rule.choices)
     if rule.grammar is not None:
         logits = logits.where(rule.grammar.allowed(left, rule.limit - place), -torch.inf)
     best, choice = logits.max(dim=1)
@@ -94,9 +107,3 @@ def finish(decoding: Decoding, rule: Rule, advance: Callable[[], object]) -> Ten
         if not decoding.left.any():
             break
     return decoding.tokens
-
-
-def decode(backbone: Backbone, observation: Observation, rule: Rule, left: Tensor) -> Tensor:
-    """int64 [B, limit]: ids plus 1, padded with 0."""
-    decoding = start(backbone, observation, rule, left)
-    return finish(decoding, rule, partial(step, backbone, decoding, rule))
