@@ -6,8 +6,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from actuo.batch import Shapes
 from actuo.codec import Codec
 from actuo.codec.language import Language, Prompter, SiglipPrompts, Wording
@@ -21,12 +19,12 @@ from actuo.nn.siglip import SiglipConfig
 from actuo.schema import from_plain, to_plain
 from actuo.tokens import SiglipTokeniser, Vocabulary
 from actuo.tokens.vocabulary import FOLDER as VOCABULARY
-from actuo.weights import read_tensors, write_tensors
+from actuo.weights import WEIGHTS, read_tensors, shapes_only, write_tensors
 
 FORMAT_VERSION = 1
 MANIFEST = "policy.json"
-WEIGHTS = "model.safetensors"
-FILES = [MANIFEST, WEIGHTS, f"{VOCABULARY}/*"]
+HIGH_LEVEL = "high_level"  # A folder, in a policy that has one.
+FILES = [MANIFEST, WEIGHTS, f"{VOCABULARY}/*", f"{HIGH_LEVEL}/*"]
 _STORED_APART = ("vocabulary", "tokeniser")
 _MAX_MANIFEST_BYTES = 64 << 20
 
@@ -112,7 +110,7 @@ def load_checkpoint(
     elif manifest.siglip and manifest.shapes.instruction:
         manifest = replace(manifest, tokeniser=SiglipTokeniser(folder / VOCABULARY, manifest.siglip.length))
     manifest = with_sampling(manifest, sampling or {})
-    with torch.device("meta"):  # No tensor has a value until the file gives it one.
+    with shapes_only():
         model = manifest.build_model()
     model.load_state_dict(read_tensors(folder / WEIGHTS, model.state_dict()), assign=True)
     return manifest, model

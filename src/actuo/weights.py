@@ -4,16 +4,20 @@ import hashlib
 import json
 import math
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from actuo.errors import ActuoError
-from actuo.files import atomic_write
+from actuo.files import atomic_write, damaged
 
+WEIGHTS = "model.safetensors"
 _MAX_SMALL_VALUES = 1 << 24
 _TYPES = {
     torch.float64: "F64",
@@ -59,7 +63,7 @@ def read_step(path: Path) -> int:
         with safe_open(path, "pt") as file:
             return int((file.metadata() or {}).get("step", 0))
     except (OSError, SafetensorError, ValueError) as error:
-        raise _unreadable(path, error) from error
+        raise damaged(path, error) from error
 
 
 def read_tensors(path: Path, expected: Mapping[str, Tensor], allow_extra: bool = False) -> dict[str, Tensor]:
@@ -74,7 +78,7 @@ def each_tensor(
     try:
         found = load_file(path)
     except (OSError, SafetensorError) as error:
-        raise _unreadable(path, error) from error
+        raise damaged(path, error) from error
     for name in sorted(expected.keys() - found.keys()):
         raise ActuoError(f"{path} lacks the tensor {name!r}. It belongs to another model, or is damaged.")
     for name in [] if allow_extra else sorted(found.keys() - expected.keys()):
@@ -86,7 +90,7 @@ def each_tensor(
             )
         # A copy, since the file is memory-mapped and someone may write over it while a policy runs.
         tensor = found[name].to(wanted.dtype, copy=True)
-        if not tensor.isfinite().all():
+        if not all_finite(tensor):
             raise ActuoError(f"{path}: {name!r} holds values that are not finite.")
         yield name, tensor
 
@@ -100,7 +104,7 @@ def read_small_tensors(path: Path, prefix: str = "") -> dict[str, Tensor]:
                 raise ActuoError(f"{path} is over the limit of {_MAX_SMALL_VALUES:,} numbers of statistics.")
             return {name: file.get_tensor(name) for name in names}
     except (OSError, SafetensorError) as error:
-        raise _unreadable(path, error) from error
+        raise damaged(path, error) from error
 
 
 def sample_digest(tensors: Mapping[str, Tensor], description: str) -> str:
@@ -111,5 +115,25 @@ def sample_digest(tensors: Mapping[str, Tensor], description: str) -> str:
     return digest.hexdigest()
 
 
-def _unreadable(path: Path, error: Exception) -> ActuoError:
-    return ActuoError(f"{path} is missing, truncated or damaged ({error}). Copy or download it again.")
+def all_finite(tensor: Tensor) -> bool:
+    """In one pass. A mask would take four, and memory."""
+    return not tensor.numel() or all(map(math.isfinite, tensor.detach().aminmax()))
+
+
+@contextmanager
+def shapes_only() -> Iterator[None]:
+    """Modules built within it are on the meta device: no tensor has a value until a file gives it one."""
+    with torch.device("meta"), _NoArithmetic():
+        yield
+
+
+class _NoArithmetic(TorchFunctionMode):
+    """Skips drawing and scaling starting values, which on the meta device would import torch's compiler."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, kwargs = function.__name__, kwargs or {}
+        if name == "randn":
+            return torch.empty(*args, **kwargs)
+        if name in ("normal_", "uniform_", "kaiming_uniform_") or (name == "mul" and type(args[1]) is float):
+            return args[0] if args else kwargs["tensor"]
+        return function(*args, **kwargs)

@@ -12,6 +12,7 @@ from actuo.nn.pretrained_files import WEIGHT_FILES, TensorFiles
 from actuo.nn.pretrained_keys import paligemma_keys, smolvlm_keys
 from actuo.tokens import BINS, Fast, Vocabulary
 from actuo.tokens.bpe import TOKENISER_FILE
+from actuo.weights import shapes_only
 
 
 class Pretrained:
@@ -33,7 +34,7 @@ class Pretrained:
         return vocabulary
 
     def backbone(self, dtype: torch.dtype = torch.float32) -> Backbone:
-        with torch.device("meta"):
+        with shapes_only():
             backbone = Backbone(self.config).to(dtype)
         self.fill(backbone)
         return backbone

@@ -11,9 +11,9 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
 from actuo.errors import ActuoError
-from actuo.files import read_json
+from actuo.files import damaged, read_json
+from actuo.weights import WEIGHTS, all_finite
 
-WEIGHTS = "model.safetensors"
 SHARD_INDEX = "model.safetensors.index.json"
 WEIGHT_FILES = ["model*.safetensors", SHARD_INDEX]  # What to download.
 
@@ -96,7 +96,7 @@ class TensorFiles:
         if not stored.is_floating_point() or stored.element_size() < 2:
             raise ActuoError(f"{self.path}: {name!r} is quantised ({stored.dtype}). Give the plain weights.")
         view.copy_(stored)
-        if not torch.stack(view.aminmax()).isfinite().all():  # Unlike a mask, this takes no memory.
+        if not all_finite(view):
             raise ActuoError(f"{self.path}: {name!r} holds values that are not finite as {view.dtype}.")
 
 
@@ -123,6 +123,4 @@ def _opened(path: Path) -> Iterator[Any]:
         with safe_open(path, "pt") as file:
             yield file
     except (OSError, SafetensorError) as error:
-        raise ActuoError(
-            f"{path} is missing, truncated or damaged ({error}). Copy or download it again."
-        ) from error
+        raise damaged(path, error) from error
