@@ -6,11 +6,13 @@ import numpy as np
 import pytest
 from browser import opened
 from scipy import optimize, special, stats
-from synthetic import run
+from synthetic import random_episodes, run, write_zarr
 
 from actuo.envs import find_task
 from actuo.errors import ActuoError
+from actuo.evaluation.closed_loop import evaluate_on_task
 from actuo.evaluation.comparison import compare_on_task
+from actuo.evaluation.differences import differences
 from actuo.evaluation.intervals import mean_margin, paired_interval, paired_p_value, wilson_interval
 
 COUNTS = [(0, 0, 1), (0, 0, 200), (1, 7, 21), (30, 12, 200), (0, 9, 100), (5, 5, 10), (199, 0, 200)]
@@ -87,7 +89,7 @@ def test_compared_policies_score_as_they_do_alone_and_are_paired_start_by_start(
     assert row["success_interval"][0] > 0
     with opened(Path(both["report"])) as page:
         cells = page.locator("#differences tr").nth(1).locator("td").all_inner_texts()
-        assert cells[2] == f"{100 * changes.mean():+.1f}"
+        assert cells[2].startswith(f"{100 * changes.mean():+.1f} (")
         assert f"{listens['request_ms']:.1f} ms" in page.inner_text("body")
 
 
@@ -109,6 +111,16 @@ def test_the_table_has_the_difference(told, capsys):
     assert f"{told / 'deaf'}  expert   +0.0 (-49.0 to +49.0)" in capsys.readouterr().out
 
 
+def test_runs_on_other_starts_are_not_paired():
+    runs = {
+        str(seed): evaluate_on_task(None, "detour", episodes=2, seed=seed, videos=0).summary
+        for seed in (0, 1)
+    }
+    assert [(row["policy"], row["against"]) for row in differences(runs | {"again": runs["0"]})] == [
+        ("again", "0")
+    ]
+
+
 def test_policies_that_would_not_meet_the_same_starts_are_refused(refused):
     small = SimpleNamespace(embodiments={"small": find_task("darkstore", arm="so101").embodiment})
     with pytest.raises(ActuoError, match="--arm so101, and expert with panda"):
@@ -116,3 +128,33 @@ def test_policies_that_would_not_meet_the_same_starts_are_refused(refused):
     assert "named twice" in refused("eval", "expert", "--against", "expert", "--env", "detour")
     with pytest.raises(ActuoError, match="small: The policy for darkstore-so101 does not fit"):
         compare_on_task({"expert": None, "small": small}, "detour")
+
+
+def test_on_data_policies_share_their_unseen_episodes_and_the_shorter_chunk(tmp_path, capsys, refused):
+    data = write_zarr(tmp_path / "arm.zarr", random_episodes(6))
+    for name, horizon, held_out in (("long", 6, 4), ("short", 2, 3)):
+        options = ("--steps", 1, "--horizon", horizon, "--held-out", held_out)
+        run("train", "regression", "--data", data, "--out", tmp_path / name, *options)
+
+    def evaluated(*arguments):
+        run("eval", *arguments, "--data", data, "--json")
+        return json.loads(capsys.readouterr().out)
+
+    short, long = evaluated(tmp_path / "short"), evaluated(tmp_path / "long", "--against", tmp_path / "short")
+    assert (long["episode_indices"], long["horizon"]) == (short["episode_indices"], 2)
+    assert long["against"][0]["errors"] == short["errors"]
+    assert np.mean(short["errors"]) == pytest.approx(
+        short["error"]["policy"]
+    )  # The episodes are equally long.
+    [row], expected = (
+        long["differences"],
+        stats.ttest_rel(short["errors"], long["errors"]).confidence_interval(),
+    )
+    assert (row["error"] - row["error_margin"], row["error"] + row["error_margin"]) == pytest.approx(
+        expected, rel=1e-4
+    )
+    assert row["gained"] == np.less(short["errors"], long["errors"]).sum()
+    assert "--chunking goes with --env" in refused(
+        "eval", tmp_path / "short", "--data", data, "--chunking", "pause"
+    )
+    assert "--exclude goes with --data" in refused("eval", "expert", "--env", "detour", "--exclude", 1)

@@ -4,7 +4,8 @@ from synthetic import random_episodes, run, write_zarr
 
 import actuo
 from actuo.embodiment import Embodiment, Part
-from actuo.evaluation.open_loop import action_errors, evaluate_on_data
+from actuo.evaluation.action_errors import action_errors
+from actuo.evaluation.open_loop import evaluate_on_data
 from actuo.training.sources import open_sources
 
 

@@ -48,7 +48,7 @@ def test_the_data_report_shows_names_as_text(tmp_path, capsys):
         assert page.locator("b, i").count() == 0
         cells = page.locator("tr").nth(1).locator("td").all_inner_texts()
         assert cells[0] == name
-        assert cells[2:] == [f"{error:.4g}" for error in summary["dimensions"][0]["error"].values()]
+        assert cells[1:] == [f"{error:.4g}" for error in summary["dimensions"][0]["error"].values()]
         assert page.locator("img").count() == 2
 
 

@@ -5,19 +5,19 @@ import sys
 from contextlib import ExitStack, redirect_stdout
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from actuo.cli.options import PacedOptions
 from actuo.cli.store_options import StoreOptions
 from actuo.errors import ActuoError
 
-Summary = dict[str, Any]
-Outcome = tuple[dict[str, Summary], list[Summary], Path]  # By policy, their differences, and the report.
+if TYPE_CHECKING:
+    from actuo.interface import Policy
 
-_TASK_SETTINGS = (
-    *("level", "episodes", "seed", "batch_size", "videos", "processes"),
-    *("execute", "latency_ms", "chunking", "subtask_period_s"),
-)
+Summaries = dict[str, dict[str, Any]]  # By policy.
+
+_SETTINGS = ("episodes", "seed", "batch_size")
+_TASK_SETTINGS = ("level", "processes", "execute", "latency_ms", "chunking", "subtask_period_s")
 _NAME_BYTES = 200  # File systems take 255.
 
 
@@ -30,7 +30,7 @@ class Eval(StoreOptions, PacedOptions):
     data: str | None = None
     """A dataset. Episodes that the policy was trained on are left out."""
     against: tuple[str, ...] = ()
-    """Other policies, to compare with it on the same starts. Every option applies to all."""
+    """Other policies, to compare with it on the same starts or episodes. Every option applies to all."""
     exclude: tuple[int, ...] = ()
     """Episodes of --data to leave out, besides those excluded from training."""
     episodes: int = 100
@@ -53,70 +53,70 @@ class Eval(StoreOptions, PacedOptions):
     """Print one JSON object and nothing else."""
 
     def run(self) -> None:
+        from actuo.cli.tables import print_errors, print_task_results
+        from actuo.evaluation.differences import differences
+
+        self._check()
+        with redirect_stdout(sys.stderr):  # Environments print what they like.
+            summaries, report = self._on_task() if self.data is None else self._on_data()
+        if self.json:
+            first, *others = ({"policy": name, **summary} for name, summary in summaries.items())
+            compared = {"against": others, "differences": differences(summaries)} if others else {}
+            print(json.dumps(first | compared | {"report": str(report)}))
+        else:
+            (print_task_results if self.data is None else print_errors)(summaries)
+            print(f"Report: {report}")
+
+    def _check(self) -> None:
         if (self.env is None) == (self.data is None):
             raise ActuoError("Give either --env ENV or --data DATA.")
         if len({self.policy, *self.against}) <= len(self.against):
-            raise ActuoError(
-                "A policy is named twice. Give --against other policies than the first, once each."
-            )
-        with redirect_stdout(sys.stderr):  # Environments print what they like.
-            summaries, differences, report = self._on_task() if self.data is None else self._on_data()
-        if not self.json:
-            self._print(summaries, differences)
-            print(f"Report: {report}")
-            return
-        first, *others = ({"policy": name, **summary} for name, summary in summaries.items())
-        compared = {"against": others, "differences": differences} if others else {}
-        print(json.dumps(first | compared | {"report": str(report)}))
+            raise ActuoError("A policy is named twice. Give --against other policies, once each.")
+        if self.exclude and self.data is None:
+            raise ActuoError("--exclude goes with --data, not with --env.")
+        for name in (*self.choices(), *_TASK_SETTINGS, "swap_prompts") if self.env is None else ():
+            if getattr(self, name) != getattr(Eval, name):
+                raise ActuoError(f"--{name.replace('_', '-')} goes with --env, not with --data.")
 
-    def _print(self, summaries: dict[str, Summary], differences: list[Summary]) -> None:
-        from actuo.cli import tables
-
-        if self.data is not None:
-            tables.print_errors(summaries[self.policy])
-            return
-        tables.print_task_results(summaries)
-        if differences:
-            tables.print_task_differences(differences)
-
-    def _on_task(self) -> Outcome:
+    def _on_task(self) -> tuple[Summaries, Path]:
         from actuo.evaluation.closed_loop import evaluate_on_task
-        from actuo.evaluation.comparison import compare_on_task, differences
+        from actuo.evaluation.comparison import compare_on_task
         from actuo.evaluation.reports import write_task_report
 
-        env, settings = str(self.env), {name: getattr(self, name) for name in _TASK_SETTINGS}
-        settings |= {"options": self.choices()}
-        settings |= {} if self.swap_prompts is None else {"swap_prompts": self.swap_prompts}
+        env = str(self.env)
+        settings = {name: getattr(self, name) for name in (*_SETTINGS, *_TASK_SETTINGS, "videos")}
+        settings["options"] = self.choices()
+        settings["swap_prompts"] = not self.against if self.swap_prompts is None else self.swap_prompts
         late = [f"{self.latency_ms:g}ms", self.chunking] if self.latency_ms else []
         report = self._report_path([env, self.level, self.split, self.arm, self.task, *late])
         with ExitStack() as stack:
-            policies = {
-                name: None if name == "expert" else stack.enter_context(replace(self, policy=name).load())
-                for name in (self.policy, *self.against)
-            }
+            names = (self.policy, *self.against)
+            policies = {name: None if name == "expert" else self._open(name, stack) for name in names}
             if self.against:
                 results = compare_on_task(policies, env, **settings)
             else:
                 results = {self.policy: evaluate_on_task(policies[self.policy], env, **settings)}
         write_task_report(report, f"{', '.join(results)} on {env}", results)
-        return {name: result.summary for name, result in results.items()}, differences(results), report
+        return {name: result.summary for name, result in results.items()}, report
 
-    def _on_data(self) -> Outcome:
+    def _on_data(self) -> tuple[Summaries, Path]:
         from actuo.data.formats import open_dataset
-        from actuo.evaluation.open_loop import evaluate_on_data
+        from actuo.evaluation.open_loop import compare_on_data
         from actuo.evaluation.reports import write_data_report
 
-        for name in ("level", *self.choices(), "execute", "latency_ms", "against"):
-            if getattr(self, name):
-                raise ActuoError(f"--{name.replace('_', '-')} goes with --env, not with --data.")
         dataset = open_dataset(str(self.data)).without(self.exclude)
         report = self._report_path(["data", dataset.name], dataset.path)
-        with self.load() as policy:
-            result = evaluate_on_data(
-                policy, dataset, episodes=self.episodes, seed=self.seed, batch_size=self.batch_size
-            )
-        write_data_report(report, f"{self.policy} on {self.data}", result)
-        return {self.policy: result.summary}, [], report
+        with ExitStack() as stack:
+            policies = {name: self._open(name, stack) for name in (self.policy, *self.against)}
+            results = compare_on_data(policies, dataset, **{name: getattr(self, name) for name in _SETTINGS})
+        write_data_report(report, f"{', '.join(results)} on {self.data}", results)
+        return {name: result.summary for name, result in results.items()}, report
+
+    def _open(self, name: str, stack: ExitStack) -> "Policy":
+        from actuo.evaluation.differences import naming
+
+        with naming(name, (self.policy, *self.against)):
+            return stack.enter_context(replace(self, policy=name).load())
 
     def _report_path(self, subject: list[str | None], dataset: Path | None = None) -> Path:
         from actuo.report import check_page_path

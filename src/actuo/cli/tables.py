@@ -16,63 +16,27 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     console.print(table)
 
 
-def _print_filled(rows: Sequence[Mapping[str, str]]) -> None:
-    """Each row's cells by heading. Columns that are empty throughout are left out."""
-    header = [heading for heading in rows[0] if any(row[heading] for row in rows)]
-    print_table(header, [[row[heading] for heading in header] for row in rows])
-
-
 def print_task_results(summaries: Mapping[str, Mapping[str, Any]]) -> None:
-    runs = dict(summaries)
-    runs |= {
-        f"{name}, prompts swapped": s["swapped_prompts"] for name, s in runs.items() if s["swapped_prompts"]
-    }
-    rows = [
-        {
-            "Policy": name,
-            "Episodes": str(summary["episodes"]),
-            "Success (95%)": _share(summary, "success"),
-            "Score": f"{summary['score']:.3f} ± {summary['score_margin']:.3f}",
-            "Outcomes": ", ".join(f"{outcome} {count}" for outcome, count in summary["outcomes"].items()),
-            "Limit violations": ""
-            if summary["limit_violations"] is None
-            else str(summary["limit_violations"]),
-            "Followed (95%)": _share(summary, "followed"),
-            "Request": _milliseconds(summary.get("request_ms")),
-            "Subtask": _milliseconds(summary.get("subtask_ms")),
-        }
-        for name, summary in runs.items()
-    ]
-    _print_filled(rows)
+    from actuo.evaluation.tables import difference_rows, task_rows
+
+    _print_tables(task_rows(summaries), difference_rows(summaries))
 
 
-def print_task_differences(differences: Sequence[Mapping[str, Any]]) -> None:
-    rows = [
-        {
-            "Policy": row["policy"],
-            "Against": row["against"],
-            "Success, in points (95%)": "{:+.1f} ({:+.1f} to {:+.1f})".format(
-                *(100 * share for share in (row["success_rate"], *row["success_interval"]))
-            ),
-            "Gained": str(row["gained"]),
-            "Lost": str(row["lost"]),
-            "p": f"{row['p_value']:.2g}",
-            "Score": f"{row['score']:+.3f} ± {row['score_margin']:.3f}",
-        }
-        for row in differences
-    ]
-    print()
-    _print_filled(rows)
+def print_errors(summaries: Mapping[str, Mapping[str, Any]]) -> None:
+    from actuo.evaluation.tables import difference_rows, error_rows
+
+    first = next(iter(summaries.values()))
+    print(f"Mean absolute error over {first['horizon']} steps, on {first['episodes']} held-out episodes:")
+    _print_tables(error_rows(summaries), difference_rows(summaries))
+    for name, summary in summaries.items():
+        if summary["subtask_accuracy"] is not None:
+            print(f"Subtasks that {name} decoded word for word: {summary['subtask_accuracy']:.1%}")
 
 
-def _milliseconds(value: float | None) -> str:
-    return "" if value is None else f"{value:.1f} ms"
-
-
-def _share(summary: Mapping[str, Any], name: str) -> str:
-    if summary.get(f"{name}_rate") is None:
-        return ""
-    return "{:.1%} ({:.1%} to {:.1%})".format(summary[f"{name}_rate"], *summary[f"{name}_interval"])
+def _print_tables(*tables: Sequence[Mapping[str, str]]) -> None:
+    for number, rows in enumerate(filter(None, tables)):
+        print(end="\n" if number else "")
+        print_table(list(rows[0]), [list(row.values()) for row in rows])
 
 
 def print_run(summary: Mapping[str, Any]) -> None:
@@ -96,22 +60,3 @@ def print_run(summary: Mapping[str, Any]) -> None:
     rows["Limit violations"] = str(summary["limit_violations"])
     for name, text in rows.items():
         print(f"{name:<18}{text}")
-
-
-def print_errors(summary: Mapping[str, Any]) -> None:
-    from actuo.evaluation.reports import LABELS
-
-    print(f"Mean absolute error over whole chunks, on {summary['episodes']} held-out episodes:")
-    rows = [*summary["dimensions"], {"name": "all", "unit": None, "error": summary["error"]}]
-    print_table(
-        ("Dimension", *(LABELS[name] for name in summary["error"])),
-        [
-            (
-                row["name"] + (f" ({row['unit']})" if row["unit"] else ""),
-                *(f"{e:.4g}" for e in row["error"].values()),
-            )
-            for row in rows
-        ],
-    )
-    if summary["subtask_accuracy"] is not None:
-        print(f"Subtasks decoded word for word: {summary['subtask_accuracy']:.1%}")

@@ -8,6 +8,7 @@ from typing import Any
 
 from actuo.embodiment import Embodiment
 from actuo.embodiment.adapter import Adapter
+from actuo.embodiment.choosing import choose
 from actuo.envs import Task, find_task
 from actuo.errors import ActuoError
 from actuo.evaluation.episode import EXPERT_HORIZON, Rollout, Trial
@@ -80,21 +81,14 @@ def connect(
     """The task, and the one embodiment of the policy that fits it."""
     if policy is None:
         return find_task(env, level, **options), None
-    fitting, faults = [], []
-    for embodiment in policy.embodiments.values():
-        try:
-            task = find_task(env, level, embodiment, **options)
-            Adapter(embodiment, task.embodiment)
-            fitting.append((task, embodiment))
-        except ActuoError as error:
-            faults.append(str(error))
-    if not fitting:
-        raise ActuoError(" ".join(dict.fromkeys(faults)))
-    fitting = [(task, robot) for task, robot in fitting if robot.name == task.embodiment.name] or fitting
-    if len(fitting) > 1:
-        names = ", ".join(embodiment.name for _, embodiment in fitting)
-        raise ActuoError(f"Several of the policy's robots fit {env}. Pick one of {names} with --embodiment.")
-    return fitting[0]
+
+    def fit(embodiment: Embodiment) -> Task:
+        task = find_task(env, level, embodiment, **options)
+        Adapter(embodiment, task.embodiment)
+        return task
+
+    embodiment, task = choose(policy.embodiments.values(), fit, lambda task: task.embodiment.name)
+    return task, embodiment
 
 
 def _delay(task: Task, latency_ms: float) -> int:
@@ -118,6 +112,7 @@ def _summarise(rollouts: Sequence[Rollout]) -> dict[str, Any]:
         "limit_violations": sum(violations) if violations else None,
         "held_share": sum(rollout.held for rollout in rollouts) / sum(rollout.steps for rollout in rollouts),
         "scores": scores,
+        "successes": [rollout.success for rollout in rollouts],
     }
 
 

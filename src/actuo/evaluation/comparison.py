@@ -1,19 +1,18 @@
-"""Several policies on the same starts. Pairing takes the luck of the starts out of their differences."""
+"""Several policies on the same starts of a task, and the time that each takes to reply."""
 
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
-from statistics import fmean, median
+from statistics import median
 from typing import Any
 
 from actuo.errors import ActuoError
 from actuo.evaluation.closed_loop import TaskResult, connect, evaluate_on_task
-from actuo.evaluation.episode import TIMED_QUESTIONS, Question, Rollout
-from actuo.evaluation.intervals import mean_margin, paired_interval, paired_p_value
+from actuo.evaluation.differences import naming
+from actuo.evaluation.episode import TIMED_QUESTIONS, Question
 from actuo.interface import Policy
 
-TIMES = ("request_ms", "subtask_ms")
 _FEWEST_TIMINGS, _TIMING_S = 3, 2.0  # A slow policy is timed no longer than it takes to have so many.
 
 
@@ -26,41 +25,19 @@ def compare_on_task(
     swap_prompts: bool = False,
     **settings: Any,
 ) -> dict[str, TaskResult]:
-    """As `evaluate_on_task` for each policy, whose summary gains the `TIMES` of its requests."""
+    """As `evaluate_on_task` for each policy, whose summary gains `request_ms` and `subtask_ms`."""
     _check_one_task(policies, env, level, options or {})
     results = {}
     for name, policy in policies.items():
         result = evaluate_on_task(
             policy, env, level=level, options=options, swap_prompts=swap_prompts, **settings
         )
-        kinds = result.rollouts[0].chunk_questions, result.rollouts[0].subtask_questions
-        times = {key: _median_ms(policy, questions) for key, questions in zip(TIMES, kinds, strict=True)}
+        times = {
+            "request_ms": _median_ms(policy, result.rollouts[0].chunk_questions),
+            "subtask_ms": _median_ms(policy, result.rollouts[0].subtask_questions),
+        }
         results[name] = replace(result, summary=result.summary | times)
     return results
-
-
-def differences(results: Mapping[str, TaskResult]) -> list[dict[str, Any]]:
-    """Each policy's figures less those of each before it."""
-    return [
-        {"policy": later, "against": earlier, **_paired(results[later].rollouts, results[earlier].rollouts)}
-        for earlier, later in combinations(results, 2)
-    ]
-
-
-def _paired(ours: Sequence[Rollout], theirs: Sequence[Rollout]) -> dict[str, Any]:
-    pairs = list(zip(ours, theirs, strict=True))
-    gained = sum(one.success > other.success for one, other in pairs)
-    lost = sum(one.success < other.success for one, other in pairs)
-    scores = [one.score - other.score for one, other in pairs]
-    return {
-        "success_rate": (gained - lost) / len(pairs),
-        "success_interval": list(paired_interval(gained, lost, len(pairs))),
-        "gained": gained,
-        "lost": lost,
-        "p_value": paired_p_value(gained, lost),
-        "score": fmean(scores),
-        "score_margin": mean_margin(scores),
-    }
 
 
 def _check_one_task(
@@ -69,10 +46,8 @@ def _check_one_task(
     """Before any episode. A policy remembers its own level, arm and task, and so may default to others."""
     chosen = {}
     for name, policy in policies.items():
-        try:
+        with naming(name, policies):
             chosen[name] = connect(policy, env, level, options)[0].options
-        except ActuoError as error:
-            raise ActuoError(f"{name}: {error}") from error
     for one, other in combinations(chosen, 2):
         for option, value in chosen[one].items():
             if value != chosen[other][option]:

@@ -1,23 +1,27 @@
 """The error of predicted chunks against recorded ones, on episodes that the policy was not trained on."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from actuo import rotations
 from actuo.data.dataset import Dataset, Episode
 from actuo.data.declared import declared_embodiment
 from actuo.data.describe import describe
 from actuo.data.table import Table, fingerprint
-from actuo.embodiment import Embodiment, split_parts
+from actuo.embodiment import Embodiment
 from actuo.embodiment.adapter import Adapter
+from actuo.embodiment.choosing import choose
 from actuo.errors import ActuoError
+from actuo.evaluation.action_errors import action_errors, mean_action
+from actuo.evaluation.differences import naming
 from actuo.executor import History
 from actuo.interface import Policy
 from actuo.progress import progress
+from actuo.tokens.styles import fold
 
 
 @dataclass(frozen=True)
@@ -36,23 +40,57 @@ class DataResult:
     summary: dict[str, Any]  # Plain data.
 
 
-def evaluate_on_data(
-    policy: Policy, dataset: Dataset, *, episodes: int = 100, seed: int = 0, batch_size: int = 32
-) -> DataResult:
+@dataclass(frozen=True)
+class _Reading:
+    """A dataset as one policy finds it."""
+
+    embodiment: Embodiment  # The policy's,
+    robot: Embodiment  # and the data's.
+    trained: list[Episode]
+    unseen: set[Episode]
+
+
+def evaluate_on_data(policy: Policy, dataset: Dataset, **settings: int) -> DataResult:
+    return compare_on_data({"": policy}, dataset, **settings)[""]
+
+
+def compare_on_data(
+    policies: Mapping[str, Policy],
+    dataset: Dataset,
+    *,
+    episodes: int = 100,
+    seed: int = 0,
+    batch_size: int = 32,
+) -> dict[str, DataResult]:
+    """On the episodes that none of them was trained on, and over the steps that all of them predict."""
+    if episodes < 1 or batch_size < 1 or seed < 0:
+        raise ActuoError("--episodes and --batch-size must be at least 1, and --seed at least 0.")
+    readings = {}
+    for name, policy in policies.items():
+        with naming(name, policies):
+            readings[name] = _read(policy, dataset)
+    if len({reading.robot.action for reading in readings.values()}) > 1:
+        raise ActuoError("The policies describe the actions differently, so their errors cannot be compared.")
+    unseen = [e for e in dataset.episodes if all(e in reading.unseen for reading in readings.values())]
+    if not unseen:
+        who = "The policy" if len(policies) == 1 else "One policy or another"
+        raise ActuoError(f"{who} was trained on every episode of {dataset.path}. Train with --held-out N.")
+    horizon = min(policy.metadata["horizon"] for policy in policies.values())
+    results = {}
+    for name, reading in readings.items():
+        predictor = _Predictor(policies[name], reading, horizon, seed, batch_size)
+        result = _replay(predictor, reading, unseen[:episodes])
+        results[name] = replace(result, summary={"data": str(dataset.path), **result.summary})
+    return results
+
+
+def _replay(predictor: "_Predictor", reading: _Reading, unseen: Sequence[Episode]) -> DataResult:
     """Sets the policy beside the training episodes' mean action, and the last recorded action repeated.
 
     With several instructions in the data, the policy is also run with each swapped for another. A policy
     that decodes subtasks acts on its own, which are also set beside the data's labels.
     """
-    if episodes < 1 or batch_size < 1 or seed < 0:
-        raise ActuoError("--episodes and --batch-size must be at least 1, and --seed at least 0.")
-    embodiment, robot, trained = _match(policy, dataset)
-    used = {*policy.metadata["trained_on"].split(), *policy.metadata["excluded"].split()}
-    unseen = [e for e in dataset.episodes if fingerprint(e, robot) not in used and len(e) > 1][:episodes]
-    if not unseen:
-        raise ActuoError(
-            f"The policy was trained on every episode of {dataset.path}. Train with --held-out N."
-        )
+    robot, trained, horizon = reading.robot, reading.trained, predictor.horizon
     table = Table(unseen, robot)
     reference = Table(trained, robot) if trained else table
     others = sorted({*table.prompts, *reference.prompts})
@@ -60,10 +98,9 @@ def evaluate_on_data(
     rewordings: dict[str, dict[str, str]] = {"policy": {}} | (
         {"swapped_prompt": swaps} if len(swaps) > 1 else {}
     )
-    predictor = _Predictor(policy, embodiment, robot, seed, batch_size)
-    mean_action, horizon = _mean_action(robot, reference.actions), policy.metadata["horizon"]
-    totals: dict[str, np.ndarray] = {}  # Summed errors, [horizon, dimensions]
-    counts, replays, subtasks = np.zeros(horizon), [], []
+    mean = mean_action(robot, reference.actions)
+    sums: dict[str, list[np.ndarray]] = defaultdict(list)  # Each episode's errors, [horizon, dimensions],
+    counts, replays, subtasks = [], [], []  # and how many went into each step's.
     with progress("Evaluating", len(table) * len(rewordings)) as advance:
         for episode, start, end in zip(unseen, table.starts, table.ends, strict=True):
             replies = {name: predictor.replies(episode, words, advance) for name, words in rewordings.items()}
@@ -76,90 +113,66 @@ def evaluate_on_data(
             rows = np.arange(start + 1, end)  # The first frame has no last action to repeat.
             future, real = table.future(rows, horizon)
             guesses = {name: chunks[1:] for name, chunks in predicted.items()}
-            guesses |= {"mean_action": mean_action, "repeated_action": table.actions[rows - 1, None]}
+            guesses |= {"mean_action": mean, "repeated_action": table.actions[rows - 1, None]}
             for name, guess in guesses.items():
                 errors = action_errors(robot, guess, table.actions[future])
-                totals[name] = totals.get(name, 0) + (errors * real[..., None]).sum(axis=0)
-            counts += real.sum(axis=0)
-    summary = {"data": str(dataset.path), "embodiment": embodiment.name, "episodes": len(unseen)}
-    summary |= {"episode_indices": [episode.index for episode in unseen], **_summarise(robot, totals, counts)}
-    decodes = policy.metadata.get("subtasks") and embodiment.name not in policy.metadata["task_as_subtask"]
-    summary["subtask_accuracy"] = _subtask_accuracy(table, subtasks) if decodes else None
+                sums[name].append((errors * real[..., None]).sum(axis=0))
+            counts.append(real.sum(axis=0))
+    summary = {"embodiment": reading.embodiment.name, "horizon": horizon, "episodes": len(unseen)}
+    summary |= {"episode_indices": [episode.index for episode in unseen], **_summarise(robot, sums, counts)}
+    summary["subtask_accuracy"] = _subtask_accuracy(table, subtasks) if predictor.decodes_subtasks else None
     return DataResult(robot, replays, summary)
 
 
 def _subtask_accuracy(table: Table, decoded: Sequence[str]) -> float | None:
     """The share of labelled frames whose label was decoded word for word, whatever the case and spacing."""
     labels = (table.subtasks[number] for number in table.subtask_numbers)
-    right = [a.casefold().split() == b.casefold().split() for a, b in zip(decoded, labels, strict=True) if b]
+    right = [fold(a) == fold(b) for a, b in zip(decoded, labels, strict=True) if b]
     return sum(right) / len(right) if right else None
 
 
-def action_errors(robot: Embodiment, guess: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """[..., dimensions], absolute. Angles wrap; a rotation is one dimension, the angle between the two."""
-    errors = []
-    guesses = split_parts(robot.action, np.broadcast_to(guess, truth.shape))
-    for (part, guessed), (_, true) in zip(guesses, split_parts(robot.action, truth), strict=True):
-        if part.rotation:
-            turn = rotations.difference(part.to_matrix(guessed), part.to_matrix(true))
-            errors.append(np.linalg.norm(turn, axis=-1, keepdims=True) / part.to_si)
-        elif part.kind == "angle" and part.mode != "velocity":
-            errors.append(np.abs(rotations.wrap_angle((guessed - true) * part.to_si)) / part.to_si)
-        else:
-            errors.append(np.abs(guessed - true))
-    return np.concatenate(errors, axis=-1)
+def _read(policy: Policy, dataset: Dataset) -> _Reading:
+    if policy.metadata.get("high_level"):
+        raise ActuoError(
+            "This policy finds its target once and then keeps it, so it cannot replay. Use --env."
+        )
+    trained, excluded = (set(policy.metadata[key].split()) for key in ("trained_on", "excluded"))
 
-
-def _mean_action(robot: Embodiment, actions: np.ndarray) -> np.ndarray:
-    """Angles and rotations are averaged on their circle or sphere, so that the baseline is a fair one."""
-    means = []
-    for part, values in split_parts(robot.action, actions.astype(np.float64)):
-        if part.rotation:
-            quaternions = rotations.from_matrix(part.to_matrix(values), "quat_xyzw")
-            principal = np.linalg.eigh(quaternions.T @ quaternions).eigenvectors[:, -1]
-            means.append(part.from_matrix(rotations.to_matrix(principal, "quat_xyzw")))
-        elif part.kind == "angle" and part.mode != "velocity":
-            means.append(np.angle(np.exp(1j * values * part.to_si).mean(axis=0)) / part.to_si)
-        else:
-            means.append(values.mean(axis=0))
-    return np.concatenate(means)
-
-
-def _match(policy: Policy, dataset: Dataset) -> tuple[Embodiment, Embodiment, list[Episode]]:
-    """The policy's embodiment for this data, the data's own, and the episodes that it was trained on."""
-    embodiments, marks = policy.embodiments.values(), set(policy.metadata["trained_on"].split())
-    fitting, faults = [], []
-    for embodiment in embodiments:
+    def fit(embodiment: Embodiment) -> _Reading:
         try:
-            fitting.append((embodiment, *_read_as(embodiment, dataset, marks)))
+            return _read_as(embodiment, dataset, trained, trained | excluded)
         except ActuoError as error:
-            faults.append(f"The data does not fit {embodiment.name}: {error}")
-    if not fitting:
-        raise ActuoError(" ".join(faults))
-    named = [match for match in fitting if match[0].name == (dataset.robot or dataset.name)]
-    if len(best := named or fitting) > 1:
-        raise ActuoError(f"Pick one of {', '.join(match[0].name for match in best)} with --embodiment.")
-    return best[0]
+            raise ActuoError(f"The data does not fit {embodiment.name}: {error}") from error
+
+    return choose(policy.embodiments.values(), fit, lambda _: dataset.robot or dataset.name)[1]
 
 
-def _read_as(embodiment: Embodiment, dataset: Dataset, marks: set[str]) -> tuple[Embodiment, list[Episode]]:
+def _read_as(embodiment: Embodiment, dataset: Dataset, trained: set[str], used: set[str]) -> _Reading:
+    """`trained` and `used` are fingerprints."""
     robot, own = describe(dataset, embodiment), declared_embodiment(dataset)
     if robot.widths != embodiment.widths and own is None:
         raise ActuoError(f"its keys have the widths {robot.widths}, not {embodiment.widths}.")
-    trained = [episode for episode in dataset.episodes if fingerprint(episode, robot) in marks]
-    if own is not None and not trained:  # New data that states its own units and forms.
+    marks = {episode: fingerprint(episode, robot) for episode in dataset.episodes}
+    if own is not None and trained.isdisjoint(
+        marks.values()
+    ):  # New data that states its own units and forms.
         robot = describe(dataset, own)
         Adapter(embodiment, robot)
-    return robot, trained
+    return _Reading(
+        embodiment,
+        robot,
+        [episode for episode, mark in marks.items() if mark in trained],
+        {episode for episode, mark in marks.items() if mark not in used and len(episode) > 1},
+    )
 
 
 class _Predictor:
-    def __init__(
-        self, policy: Policy, embodiment: Embodiment, robot: Embodiment, seed: int, batch_size: int
-    ) -> None:
-        self._policy, self._name, self._robot = policy, embodiment.name, robot
-        self._adapter = Adapter(embodiment, robot)
-        self._seed, self._batch_size = seed, batch_size
+    def __init__(self, policy: Policy, reading: _Reading, horizon: int, seed: int, batch_size: int) -> None:
+        self._policy, self._name, self._robot = policy, reading.embodiment.name, reading.robot
+        self._adapter = Adapter(reading.embodiment, reading.robot)
+        self.horizon, self._seed, self._batch_size = horizon, seed, batch_size
+        metadata = policy.metadata
+        self.decodes_subtasks = metadata.get("subtasks") and self._name not in metadata["task_as_subtask"]
 
     def replies(
         self, episode: Episode, rewording: dict[str, str], advance: Callable[[int], None]
@@ -169,7 +182,7 @@ class _Predictor:
         observations, replies = self._observations(episode, rewording), []
         while batch := list(islice(observations, self._batch_size)):
             given = self._policy.infer_batch(batch, [int(seeds.integers(2**63)) for _ in batch])
-            replies += [reply | {"actions": self._adapter.actions(reply["actions"])} for reply in given]
+            replies += [r | {"actions": self._adapter.actions(r["actions"][: self.horizon])} for r in given]
             advance(len(batch))
         return replies
 
@@ -184,7 +197,10 @@ class _Predictor:
             yield history.observation() | {"embodiment": self._name}
 
 
-def _summarise(robot: Embodiment, totals: dict[str, np.ndarray], counts: np.ndarray) -> dict[str, Any]:
+def _summarise(
+    robot: Embodiment, sums: dict[str, list[np.ndarray]], sizes: list[np.ndarray]
+) -> dict[str, Any]:
+    totals, counts = {name: np.sum(each, axis=0) for name, each in sums.items()}, np.sum(sizes, axis=0)
     labels: Sequence[tuple[str, str | None]] = [
         (name, part.unit or ("rad" if part.kind in ("angle", "rotation") else None))
         for part in robot.action
@@ -195,6 +211,7 @@ def _summarise(robot: Embodiment, totals: dict[str, np.ndarray], counts: np.ndar
     return {
         "frames": int(counts[0]),
         "error": {name: float(errors.mean()) for name, errors in by_dimension.items()},
+        "errors": (np.mean(sums["policy"], axis=2).sum(axis=1) / np.sum(sizes, axis=1)).tolist(),
         "dimensions": [
             {
                 "name": label,

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from actuo.evaluation.tables import LABELS, difference_rows, error_rows, task_rows
 from actuo.report import BLUE, GREY, ORANGE, RED, data_uri, figure_uri, new_figure, write_page
 
 if TYPE_CHECKING:  # Either kind of evaluation works without the other's libraries.
@@ -17,12 +18,6 @@ if TYPE_CHECKING:  # Either kind of evaluation works without the other's librari
 
 Curves = Mapping[str, tuple[Sequence[float], Sequence[float]]]  # Steps and values, by name.
 
-LABELS = {
-    "policy": "Policy",
-    "swapped_prompt": "Policy, other prompt",
-    "mean_action": "Mean action",
-    "repeated_action": "Last action repeated",
-}
 _COLOURS = {"policy": BLUE, "swapped_prompt": RED, "mean_action": GREY, "repeated_action": ORANGE}
 
 
@@ -30,8 +25,7 @@ def write_task_report(
     path: Path, title: str, results: Mapping[str, "TaskResult"], curves: Curves | None = None
 ) -> None:
     """`results` holds one or more policies' runs on the same starts, by name. `curves` are of training."""
-    from actuo.evaluation.comparison import TIMES, differences
-
+    summaries = {name: result.summary for name, result in results.items()}
     runs = [
         {
             "name": name,
@@ -43,9 +37,6 @@ def write_task_report(
         }
         for name, result in results.items()
     ]
-    outcomes = sorted(
-        {word for result in results.values() for word in result.summary["outcomes"]} - {"success"}
-    )
     has_paths = all(result.task.draw_scene for result in results.values())
     plot_title, plot = ("Paths", _plot_paths(results)) if has_paths else ("Scores", _plot_scores(results))
     write_page(
@@ -53,28 +44,28 @@ def write_task_report(
         "closed_loop.html",
         title=title,
         runs=runs,
-        outcomes=outcomes,
-        differences=differences(results),
-        timed=[key for key in TIMES if any(result.summary.get(key) for result in results.values())],
+        table=task_rows(summaries),
+        differences=difference_rows(summaries),
         plot_title=plot_title,
         plot=plot,
         curves=_plot_curves(curves) if curves else None,
     )
 
 
-def write_data_report(path: Path, title: str, result: "DataResult") -> None:
-    write_page(
-        path,
-        "open_loop.html",
-        title=title,
-        summary=result.summary,
-        labels=LABELS,
-        horizon=result.replays[0].predicted.shape[1],
-        step_plot=_plot_error_by_step(result.summary["error_by_step"]),
-        episode_plots=[
-            (replay.index, _plot_replay(replay, result.robot.action_names)) for replay in result.replays
-        ],
-    )
+def write_data_report(path: Path, title: str, results: Mapping[str, "DataResult"]) -> None:
+    """`results` holds one or more policies' replays of the same episodes, by name."""
+    summaries = {name: result.summary for name, result in results.items()}
+    runs = [
+        {
+            "name": name,
+            "summary": result.summary,
+            "step_plot": _plot_error_by_step(result.summary["error_by_step"]),
+            "episode_plots": [(r.index, _plot_replay(r, result.robot.action_names)) for r in result.replays],
+        }
+        for name, result in results.items()
+    ]
+    tables = {"table": error_rows(summaries), "differences": difference_rows(summaries)}
+    write_page(path, "open_loop.html", title=title, runs=runs, labels=LABELS, **tables)
 
 
 def _plot_paths(results: Mapping[str, "TaskResult"]) -> str:

@@ -17,6 +17,7 @@ from actuo.data.formats import open_dataset
 from actuo.data.image_text import ImageTextFile, is_image_text
 from actuo.data.table import Table, fingerprint
 from actuo.embodiment import Embodiment, load_embodiment
+from actuo.embodiment.choosing import NoneFits, choose
 from actuo.errors import ActuoError
 
 logger = logging.getLogger(__name__)
@@ -31,7 +32,8 @@ class Source:
     training: Table
     held_out: Table | None
     weight: float  # Its share of every batch, against the other sources' weights.
-    excluded: tuple[str, ...] = ()  # Fingerprints of the episodes that the user left out.
+    trained: tuple[str, ...]  # Fingerprints of the episodes in `training`,
+    excluded: tuple[str, ...] = ()  # and of those that the user left out.
 
     def digest(self, subtasks: bool = False) -> str:
         """Changes with anything that training reads, but not when the dataset moves."""
@@ -131,24 +133,20 @@ def _embodiment_for(dataset: Dataset, name: str | None, known: Sequence[Embodime
     by_name = {embodiment.name: embodiment for embodiment in known}
     if name is not None:
         return describe(dataset, None if name == "auto" else by_name.get(name) or load_embodiment(name))
-    fitting = []
-    for embodiment in known if declared_embodiment(dataset) is None else ():
-        with suppress(ActuoError):
-            if (described := describe(dataset, embodiment)).widths == embodiment.widths:
-                fitting.append(described)
-    fitting = [match for match in fitting if match.name == (dataset.robot or dataset.name)] or fitting
-    if len(fitting) > 1:
-        names = ", ".join(match.name for match in fitting)
-        raise ActuoError(
-            f"The data fits several robots of --from. Give --embodiment one of {names}, or auto."
-        )
-    if fitting:
-        logger.info(
-            "Reading %s as %s, like --from. `--embodiment auto` infers it anew.",
-            dataset.path,
-            fitting[0].name,
-        )
-    return fitting[0] if fitting else describe(dataset)
+
+    def fit(embodiment: Embodiment) -> Embodiment:
+        if (described := describe(dataset, embodiment)).widths != embodiment.widths:
+            raise ActuoError(f"Its widths are not those of {embodiment.name}.")
+        return described
+
+    try:
+        kept = choose(
+            () if declared_embodiment(dataset) else known, fit, lambda _: dataset.robot or dataset.name
+        )[1]
+    except NoneFits:
+        return describe(dataset)
+    logger.info("Reading %s as %s, like --from. `--embodiment auto` infers it anew.", dataset.path, kept.name)
+    return kept
 
 
 def _readable_fingerprints(episodes: Sequence[Episode], embodiment: Embodiment) -> tuple[str, ...]:
@@ -178,10 +176,9 @@ def _split(dataset: Dataset, embodiment: Embodiment, count: int | None) -> Sourc
     trained = set(trainable[count:])
     training = Table([e for e, mark in marks.items() if mark in trained and e.split == "train"], embodiment)
     held = [episode for episode, mark in marks.items() if mark not in trained]
-    # The square root keeps a large dataset from drowning a small one.
-    return Source(
-        dataset.path, embodiment, training, Table(held, embodiment) if held else None, len(training) ** 0.5
-    )
+    held_out = Table(held, embodiment) if held else None
+    weight = len(training) ** 0.5  # The square root keeps a large dataset from drowning a small one.
+    return Source(dataset.path, embodiment, training, held_out, weight, tuple(trainable[count:]))
 
 
 def _with_distinct_names(sources: list[Source]) -> list[Source]:
