@@ -109,6 +109,26 @@ def test_a_missing_chunk_is_never_read_as_zeros(tmp_path, options, image, action
         all_frames(last)
 
 
+@pytest.mark.parametrize("version", [2, 3])
+def test_chunks_that_zarr_omits_for_being_zero_are_read_as_zeros(tmp_path, version):
+    generator = np.random.default_rng(0)
+    arrays = {
+        "action": generator.random((16, 2)),
+        "img": generator.integers(1, 256, (16, 8, 12, 3), np.uint8),
+    }
+    arrays["action"][3:9] = 0  # A pause,
+    arrays["img"][:, :, 8:] = 0  # and a black margin.
+    root = zarr.open_group(tmp_path / "set.zarr", mode="w", zarr_format=version)
+    root.create_array("data/action", data=arrays["action"], chunks=(4, 2))
+    root.create_array("data/img", data=arrays["img"], chunks=(4, 8, 4, 3))
+    root.create_array("meta/episode_ends", data=np.array([16]))
+    assert (root["data/action"].nchunks_initialized, root["data/img"].nchunks_initialized) == (3, 8)
+    [episode] = open_dataset(tmp_path / "set.zarr").episodes
+    np.testing.assert_array_equal(episode.columns["action"], arrays["action"])
+    np.testing.assert_array_equal(all_frames(episode), arrays["img"])
+    assert episode.cameras["img"].content_key()
+
+
 def test_an_unused_array_of_zeros_without_chunks_blocks_nothing(tmp_path):
     path = replay_buffer(tmp_path / "set", demos())
     zarr.open_group(path / "data").create_array("contacts", data=np.zeros((16, 1)))

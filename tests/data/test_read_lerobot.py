@@ -192,9 +192,17 @@ def test_subtasks_by_annotation(tmp_path):
     ]
 
 
-def test_splits(root):
-    edit_json(root / "meta/info.json", splits={"train": "0:2", "val": "2:3"})
+@pytest.mark.parametrize("held", ["2:3", " 2 : 3", "2:", "[2:3]", "2:3, 7:9", ["2:3"], [2], [2, 5, 7]])
+def test_splits(root, held):
+    edit_json(root / "meta/info.json", splits={"train": [0, 2], "val": held, "test": ""})
     assert [episode.split for episode in open_dataset(root).episodes] == ["train", "train", "val"]
+
+
+@pytest.mark.parametrize("held", ["1-2", [1, 2], "90%:", 2, "-1:"])
+def test_an_unclear_split_is_not_trained_on_in_silence(root, held):
+    edit_json(root / "meta/info.json", splits={"val": held})
+    with pytest.raises(ActuoError, match=r"split 'val' .* Write them as"):
+        open_dataset(root)
 
 
 def test_odd_columns_block_nothing_else(tmp_path):

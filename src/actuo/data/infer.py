@@ -30,7 +30,7 @@ _NOT_VECTORS = {"image", "depth", "segmentation", "cloud", "pointcloud", "pcd", 
 _BOOKKEEPING = {"timestamp", "embedding", "terminate", "terminal", "mask", "pad", "annotation"}
 _PER_STEP = {"index", "reward", "rewards", "done", "dones", "discount", "is"}  # But `index` is a finger too.
 
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 def infer_embodiment(dataset: Dataset, sample: Episode) -> Embodiment:
@@ -52,7 +52,7 @@ def infer_embodiment(dataset: Dataset, sample: Episode) -> Embodiment:
         raise keys.unsettled(cause, action, guesses[:1], "state", guesses[1:])
     keys.check_whole(action, state)
     if not keys.cameras and (observed := [key for key in hidden if _words(key)[0] in _OBSERVATION]):
-        _log.warning(
+        logger.warning(
             "%s has no camera, and %s is left out as privileged, so a policy sees only the robot. To use it, "
             "pass these lines as a TOML file with --embodiment:\n\n%s",
             *(dataset.path, ", ".join(observed), keys.toml(action, state + observed)),

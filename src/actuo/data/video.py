@@ -19,7 +19,7 @@ MAX_IDLE_DECODERS = 32
 _SAME_TIME_S = 1e-3  # Matroska rounds times to milliseconds.
 
 _decoders = Pool(Decoder, MAX_IDLE_DECODERS)
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 class VideoFile:
@@ -136,4 +136,6 @@ class VideoFrames(FrameSource):
 
 @cache
 def _note_surplus(folder: Path) -> None:
-    _log.warning("Videos in %s hold more frames than rows. Each row gets the frame at its timestamp.", folder)
+    logger.warning(
+        "Videos in %s hold more frames than rows. Each row gets the frame at its timestamp.", folder
+    )

@@ -25,7 +25,7 @@ _NEXT = "next_obs"  # The observations again, one step later.
 # The simulator's whole state, and the poses of its objects.
 _PRIVILEGED = ("states", "obs/object", "obs/object-state")
 
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 def read_hdf5(path: Path, files: list[Path]) -> Dataset:
@@ -138,7 +138,7 @@ def _find(path: Path, group: h5py.Group, name: str, facts: dict[str, Any], split
         )
     length = lengths.get("actions", lengths.get("action", mode(lengths.values()) if lengths else 0))
     if length == 0:
-        _log.warning("%s in %s has no frames, and is left out.", name, path)
+        logger.warning("%s in %s has no frames, and is left out.", name, path)
         return []
     cameras, unwritten = {}, []
     for key, array in arrays.items():

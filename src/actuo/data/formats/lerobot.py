@@ -17,7 +17,7 @@ from actuo.data.video import VideoFile
 from actuo.errors import ActuoError
 from actuo.files import read_json
 
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 def read_lerobot(root: Path) -> Dataset:
@@ -31,7 +31,7 @@ def read_lerobot(root: Path) -> Dataset:
     files = Files(root, info, version.startswith("v3"), listed)
     listed = listed or [Listed(index, None, {}) for index in sorted(files.stored_episodes())]
     if len(listed) < (total := number(info.get("total_episodes")) or 0):  # A list cut at a line looks whole.
-        _log.warning(
+        logger.warning(
             "%s has %d of the %d episodes that it declares. Only those are read.", root, len(listed), total
         )
 
@@ -41,14 +41,14 @@ def read_lerobot(root: Path) -> Dataset:
     embedded = _embedded_cameras(files, colour, depth)
     subtasks = once(partial(lerobot_meta.read_texts, root, "subtask"))
     tables = Tables(files, frozenset(visual), depth, lerobot_meta.read_texts(root, "task"), subtasks, fps)
-    splits = lerobot_meta.read_splits(info)
+    splits = lerobot_meta.read_splits(root, info)
     video_file = cache(VideoFile)
 
     episodes = []
     for episode in listed:
         length = len(files.rows(episode)[1]) if episode.length is None else episode.length
         if length == 0:
-            _log.warning("Episode %d of %s has no frames, and is left out.", episode.index, root)
+            logger.warning("Episode %d of %s has no frames, and is left out.", episode.index, root)
             continue
         episode = replace(episode, length=length)
         cameras: dict[str, FrameSource] = {}

@@ -1,6 +1,7 @@
 """LeRobot's `meta` folder: the list of episodes, the texts behind task numbers, the features' names."""
 
 import re
+from collections.abc import Container
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -72,13 +73,24 @@ def read_texts(root: Path, noun: str) -> dict[int, str]:
     return texts
 
 
-def read_splits(info: dict[str, Any]) -> list[tuple[str, range]]:
-    """The episodes that are set apart from training."""
-    splits = []
-    for name, text in (entry(info, "splits", dict) or {}).items():
-        if bounds := re.fullmatch(r"(\d{1,15}):(\d{1,15})", str(text).replace(" ", "")):
-            splits.append((name, range(int(bounds[1]), int(bounds[2]))))
-    return [(name, episodes) for name, episodes in splits if name != "train"]
+def read_splits(root: Path, info: dict[str, Any]) -> list[tuple[str, Container[int]]]:
+    """The episodes that are set apart from training. A split that was passed over would be trained on."""
+    splits: list[tuple[str, Container[int]]] = []
+    for name, value in (entry(info, "splits", dict) or {}).items():
+        if name == "train" or not value:
+            continue
+        # Two numbers could be two episodes, or the ends of a range.
+        if isinstance(value, list) and len(value) != 2 and all(type(index) is int for index in value):
+            splits.append((name, set(value)))
+            continue
+        for text in re.split("[,;+]", re.sub(r"[\s\[\]']", "", str(value))):
+            if not (bounds := re.fullmatch(r"(\d{0,15}):(\d{0,15})", text)):
+                raise ActuoError(
+                    f"The split {name!r:.60} in {root / 'meta' / 'info.json'} is {value!r:.60}, which does "
+                    'not say which episodes it holds. Write them as "40:50", for 40 to 49.'
+                )
+            splits.append((name, range(int(bounds[1] or 0), int(bounds[2] or 2**53))))
+    return splits
 
 
 def dimension_names(names: object) -> tuple[str, ...]:

@@ -26,7 +26,7 @@ _INSTRUCTIONS = tuple(f"episode_metadata/{name}" for name in INSTRUCTION_NAMES)
 _ONE_PER_STEP = ("is_first", "is_last", "is_terminal", "reward", "discount")
 _SHARD = re.compile(r"(?:.*-)?(?P<split>[^-]+)\.tfrecords?-(?P<number>\d+)-of-(?P<total>\d+)")
 
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 def read_rlds(path: Path, shards: list[Path]) -> Dataset:
@@ -51,7 +51,7 @@ def read_rlds(path: Path, shards: list[Path]) -> Dataset:
         (name["split"], int(name["total"])) for shard in shards if (name := _SHARD.fullmatch(shard.name))
     }
     if path.is_dir() and (total := sum(count for _, count in expected)) > len(shards):
-        _log.warning("%s has %d of its %d shards. Only those are read.", path, len(shards), total)
+        logger.warning("%s has %d of its %d shards. Only those are read.", path, len(shards), total)
     missing = tuple(key for key in sorted(declared) if not any(key in e.cameras for e in episodes))
     return Dataset(path, "rlds", episodes, missing_cameras=missing)
 
