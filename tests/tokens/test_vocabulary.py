@@ -1,4 +1,3 @@
-import copy
 from itertools import product
 
 import numpy as np
@@ -101,11 +100,12 @@ def test_any_tokens_read_as_some_answer(vocabulary):
     assert all(0 <= left <= right <= 1 and 0 <= top <= bottom <= 1 for _, left, top, right, bottom in boxes)
 
 
-def test_a_saved_or_copied_vocabulary_is_the_same(vocabulary, tmp_path):
+def test_a_saved_vocabulary_is_the_same(vocabulary, tmp_path):
     vocabulary.save(tmp_path)
-    for other in (Vocabulary.load(tmp_path), copy.deepcopy(vocabulary)):
-        assert np.array_equal(other.action_ids, vocabulary.action_ids)
-        assert [other.prompt(text, 2, 3) for text in ODD] == [vocabulary.prompt(text, 2, 3) for text in ODD]
+    other = Vocabulary.load(tmp_path)
+    assert np.array_equal(other.action_ids, vocabulary.action_ids)
+    assert [other.prompt(text, 2, 3) for text in ODD] == [vocabulary.prompt(text, 2, 3) for text in ODD]
+    assert other.digest() == vocabulary.digest() != vocabulary.with_actions(8).digest()
 
 
 def test_a_fitted_vocabulary_has_a_token_for_each_word_and_each_bin_of_the_state():

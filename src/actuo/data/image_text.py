@@ -1,4 +1,4 @@
-"""Pictures with captions, questions or boxes, as JSON Lines. docs/image-text.md gives the layout."""
+"""Pictures with captions, questions or boxes, as JSON Lines. docs/datasets.md gives the layout."""
 
 import io
 import json
@@ -15,10 +15,11 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from actuo.data.frames import decode_image
-from actuo.data.stored import file_digest, reading, stamp_of
+from actuo.data.stored import file_digest, key_of, reading, stamp_of
 from actuo.errors import ActuoError, choices_hint
 from actuo.files import atomic_write
 from actuo.images import fit_image
+from actuo.parallel import map_on_cores
 
 SUFFIXES = (".jsonl", ".ndjson")
 MAX_LINE_BYTES = 64 << 10
@@ -43,6 +44,8 @@ class Example:
     prompt: str
     answer: str = ""  # May be empty where there are boxes.
     boxes: tuple[Box, ...] = ()
+    # For each box, if any has one: the degrees by which the thing's label is turned clockwise from upright.
+    turns: tuple[float | None, ...] = ()
 
 
 class ImageTextFile:
@@ -95,6 +98,9 @@ class ImageTextFile:
         """A hash of the file, but not of its pictures."""
         return file_digest(self.path)
 
+    def pictures_fingerprint(self) -> str:
+        return key_of(*map_on_cores(file_digest, dict.fromkeys(example.image for example in self)))
+
     def _parse(self, line: bytes, number: int) -> Example | None:
         """None for a blank line."""
         try:
@@ -122,6 +128,8 @@ def write_image_text(path: Path, examples: Iterable[Example]) -> int:
                     {"label": label, "box": [round(float(edge), 5) for edge in edges]}
                     for label, *edges in example.boxes
                 ]
+                for box, turn in zip(entries["boxes"], example.turns, strict=False):
+                    box |= {} if turn is None else {"turn": round(float(turn), 1)}
             _example(entries, path.parent)  # What cannot be read back is not written.
             file.write(json.dumps(entries, ensure_ascii=False) + "\n")
             count += 1
@@ -207,7 +215,8 @@ def _example(entries: dict[str, Any], folder: Path) -> Example:
         raise ActuoError(f"'boxes' must be a list, not {listed!r:.60}.")
     if not (answer or listed):
         raise ActuoError(f"it needs an 'answer', 'boxes' or both. {choices_hint('answer', entries)}")
-    return Example(image, prompt, answer, tuple(map(_box, listed)))
+    boxes, turns = tuple(map(_box, listed)), tuple(map(_turn, listed))
+    return Example(image, prompt, answer, boxes, turns if any(turn is not None for turn in turns) else ())
 
 
 @lru_cache(maxsize=256)
@@ -224,6 +233,13 @@ def _text(entries: dict[str, Any], name: str, required: bool = True) -> str:
     if required and not text:
         raise ActuoError(f"it needs some text as its {name!r}. It has: {', '.join(entries):.200}.")
     return text
+
+
+def _turn(box: dict[str, Any]) -> float | None:
+    turn = box.get("turn")
+    if turn is not None and not (type(turn) in (int, float) and -360 <= turn <= 360):
+        raise ActuoError(f"a box's 'turn' is a number of degrees from -360 to 360, not {turn!r:.60}.")
+    return turn
 
 
 def _box(entries: object) -> Box:

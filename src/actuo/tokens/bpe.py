@@ -1,5 +1,6 @@
 """What text and FAST share of the `tokenizers` library: byte-pair encoding, and its files."""
 
+import hashlib
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -38,6 +39,12 @@ def fit_bpe(
 def bytes_of(piece: str) -> bytes:
     """What a token of a byte-level vocabulary stands for. Empty for a token of any other kind."""
     return bytes(map(_BYTE_OF.__getitem__, piece)) if _BYTE_OF.keys() >= set(piece) else b""
+
+
+def digest_of(tokeniser: Tokenizer, *settings: object) -> str:
+    """Of what each id means. The library's own text would change with its version."""
+    meanings = sorted(tokeniser.get_vocab().items())
+    return hashlib.blake2b(repr((meanings, settings)).encode(), digest_size=8).hexdigest()
 
 
 def token_named(tokeniser: Tokenizer, name: str) -> int:

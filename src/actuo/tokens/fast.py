@@ -14,7 +14,7 @@ from actuo.files import read_json, write_text
 from actuo.hub import locate
 from actuo.schema import from_plain
 from actuo.tokens.bins import finite
-from actuo.tokens.bpe import TOKENISER_FILE, bytes_of, fit_bpe, read_tokeniser
+from actuo.tokens.bpe import TOKENISER_FILE, bytes_of, digest_of, fit_bpe, read_tokeniser
 from actuo.tokens.grammar import CHARACTERS, Grammar, check_complete, halves_in
 
 SETTINGS_FILE = "processor_config.json"
@@ -68,6 +68,9 @@ class Fast:
         settings = {"scale": self.scale, "min_token": self.min_token, "vocab_size": len(self)}
         write_text(folder / TOKENISER_FILE, self._tokeniser.to_str())
         write_text(folder / SETTINGS_FILE, json.dumps(settings, indent=1))
+
+    def digest(self) -> str:
+        return digest_of(self._tokeniser, self.scale, self.min_token)
 
     def __len__(self) -> int:
         return len(self._pieces)

@@ -8,7 +8,7 @@ import numpy as np
 from actuo.errors import ActuoError
 from actuo.files import write_text
 from actuo.hub import locate
-from actuo.tokens.bpe import TOKENISER_FILE, read_tokeniser, token_named
+from actuo.tokens.bpe import TOKENISER_FILE, digest_of, read_tokeniser, token_named
 from actuo.tokens.text import TextCoder, control_tokens
 
 
@@ -32,6 +32,9 @@ class SiglipTokeniser:
                 raise ActuoError(f"{text[:40]!r}... is over SigLIP's {self._length - 1} tokens. Shorten it.")
             row[: len(tokens)] = tokens
         return ids
+
+    def digest(self) -> str:
+        return digest_of(self._tokeniser)
 
     def save(self, folder: Path) -> None:
         write_text(folder / TOKENISER_FILE, self._tokeniser.to_str())

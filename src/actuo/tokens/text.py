@@ -18,10 +18,6 @@ class TextCoder:
         # Training meets the same few tasks and subtasks in every batch.
         self._cached = lru_cache(maxsize=4096)(self._encode)
 
-    def __reduce__(self) -> tuple[type, tuple[Tokenizer, frozenset[int]]]:
-        """Models are copied, for their average, and a cache cannot be."""
-        return TextCoder, (self._tokeniser, self.reserved)
-
     def encode(self, text: str) -> list[int]:
         if len(text) > MAX_TEXT_CHARACTERS:
             raise ActuoError(f"{text[:40]!r}... is over {MAX_TEXT_CHARACTERS:,} characters long. Shorten it.")

@@ -15,7 +15,7 @@ from actuo.errors import ActuoError
 from actuo.files import read_json, write_text
 from actuo.schema import from_plain, to_plain
 from actuo.tokens.bins import BINS, from_bins, to_bins
-from actuo.tokens.bpe import TOKENISER_FILE, fit_bpe, read_tokeniser, token_named
+from actuo.tokens.bpe import TOKENISER_FILE, digest_of, fit_bpe, read_tokeniser, token_named
 from actuo.tokens.fast import Fast
 from actuo.tokens.styles import FITTED_CONTROL, STYLES, fold
 from actuo.tokens.text import TextCoder, control_tokens
@@ -96,6 +96,9 @@ class Vocabulary:
         if self.fast:
             self.fast.save(folder / "fast")
         write_text(folder / _SETTINGS_FILE, json.dumps(to_plain(self._settings)))
+
+    def digest(self) -> str:
+        return digest_of(self._tokeniser, to_plain(self._settings), self.fast and self.fast.digest())
 
     def with_actions(self, actions: Fast | int) -> "Vocabulary":
         """Text and locations keep their ids. A fitted vocabulary's `size` changes with its actions."""

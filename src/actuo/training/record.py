@@ -21,20 +21,27 @@ class Configuration:
     plan: Plan
     data: list[dict[str, Any]]
     parent: str | None  # The digest of the weights that it starts from.
+    inputs: dict[str, str]  # Digests of all else that it reads, by name. Only those recorded are compared.
 
     def plain(self) -> dict[str, Any]:
-        return to_plain(self.plan) | {"data": to_plain(self.data), "from": self.parent}
+        return to_plain(self.plan) | {"data": to_plain(self.data), "from": self.parent, "inputs": self.inputs}
 
     def digest(self) -> str:
         return hashlib.blake2b(json.dumps(self.plain()).encode(), digest_size=8).hexdigest()
 
     def changes_from(self, record: dict[str, Any]) -> list[str]:
         """The preset's name is left out, since what it sets is compared."""
-        plan = {name: value for name, value in record.items() if name not in ("data", "from")}
+        plan = {name: value for name, value in record.items() if name not in ("data", "from", "inputs")}
+        recorded = record.get("inputs", {})
         return [
             *_differences(plan | {"preset": self.plan.preset}, self.plan, ""),
             *_differences(record.get("data"), self.data, "data"),
             *_differences(record.get("from"), self.parent, "from"),
+            *(
+                f"other {name}"
+                for name, digest in self.inputs.items()
+                if recorded.get(name, digest) != digest
+            ),
         ]
 
 

@@ -12,6 +12,7 @@ import torch
 
 from actuo.checkpoint import Manifest
 from actuo.data.cache import check_cache_is_outside
+from actuo.data.stored import key_of
 from actuo.errors import ActuoError
 from actuo.files import check_outside
 from actuo.models import Model
@@ -88,7 +89,9 @@ def _fit(stages: Sequence[Stage], folder: RunFolder, parent: Parent | None, rank
     for given, place in zip(stages, folders, strict=True):
         stage = replace(given, plan=as_recorded(given.plan, ranks.leaders(place.record)))
         manifest = fit_manifest(stage.plan, stage.sources, manifest, stage.texts)
-        configuration = Configuration(stage.plan, _data_of(stage, manifest), origin)
+        configuration = Configuration(
+            stage.plan, _data_of(stage, manifest), origin, _inputs_of(stage, manifest)
+        )
         runs.append(_Run(stage, manifest, configuration, place))
         origin = f"a stage from {origin}"
     return runs
@@ -106,6 +109,17 @@ def _data_of(stage: Stage, manifest: Manifest) -> list[dict[str, Any]]:
         for source in stage.sources
     ]
     return robots + [{"digest": text.digest(), "weight": text.weight} for text in stage.texts]
+
+
+def _inputs_of(stage: Stage, manifest: Manifest) -> dict[str, str]:
+    """Tokens are fitted or read anew at each start. With other meanings, the saved weights would be wrong."""
+    tokens = manifest.vocabulary or manifest.tokeniser
+    boxes = (s.training.boxes(c.box) for s in stage.sources for c in s.embodiment.cameras if c.box)
+    return {
+        "tokens": tokens.digest() if tokens else "",
+        "boxes": key_of(*(each.tobytes() for each in boxes)),
+        "pictures": key_of(*(text.file.pictures_fingerprint() for text in stage.texts)),
+    }
 
 
 def _claim(runs: Sequence[_Run], claims: ExitStack) -> list[int]:
