@@ -16,3 +16,4 @@ def test_a_stored_policy_gives_the_actions_that_it_gave_when_written(folder):
     case = json.loads((folder / "case.json").read_text())
     reply = actuo.load_policy(folder, device="cpu").infer(case["observation"], noise=np.array(case["noise"]))
     np.testing.assert_allclose(reply["actions"], case["actions"], atol=1e-3)
+    assert case.get("said", {}).items() <= reply.items()
