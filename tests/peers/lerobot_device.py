@@ -1,4 +1,4 @@
-"""Runs `actuo run` on LeRobot's own SO-101 driver, with simulated servos behind a pseudo-terminal.
+"""Runs `actuo run` on LeRobot's own drivers, with simulated servos behind pseudo-terminals.
 
 Usage, in LeRobot's environment: lerobot_device.py FOLDER. For each case in FOLDER/cases.json it writes the
 command's result, and the goals that the servos were sent, to FOLDER/results.json.
@@ -24,19 +24,20 @@ from actuo.cli import main
 
 # The STS3215's instructions, and the addresses of its two-byte registers.
 PING, READ, WRITE, SYNC_READ, SYNC_WRITE = 1, 2, 3, 0x82, 0x83
-MODEL, LOWEST, HIGHEST, TORQUE, GOAL, POSITION = 3, 9, 11, 40, 42, 56
+MODEL, LOWEST, HIGHEST, TORQUE, GOAL, GOAL_SPEED, POSITION, SPEED = 3, 9, 11, 40, 42, 46, 56, 58
 MOTORS = ("shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_roll", "gripper")
+WHEELS = ("base_left_wheel", "base_back_wheel", "base_right_wheel")
 RANGE = (1024, 3072)
 
 
 class Servos:
-    """Six, each at once where it is sent."""
+    """Six for an arm, each at once where it is sent, and three for wheels."""
 
     def __init__(self):
         self._line, device = os.openpty()
         tty.setraw(device)
-        self.port, self.goals = os.ttyname(device), []
-        self.memory = {number: bytearray(256) for number in range(1, 7)}
+        self.port, self.goals, self.speeds = os.ttyname(device), [], []
+        self.memory = {number: bytearray(256) for number in range(1, 10)}
         for memory in self.memory.values():
             for address, value in ((MODEL, 777), (LOWEST, RANGE[0]), (HIGHEST, RANGE[1]), (POSITION, 2148)):
                 memory[address : address + 2] = value.to_bytes(2, "little")
@@ -48,11 +49,14 @@ class Servos:
             _, _, number, length = line.read(4)
             instruction, *given, _ = line.read(length)
             if instruction == SYNC_WRITE:
-                assert given[:2] == [GOAL, 2]
+                shown, log = {(GOAL, 2): (POSITION, self.goals), (GOAL_SPEED, 2): (SPEED, self.speeds)}[
+                    tuple(given[:2])
+                ]
                 goals = {given[i]: bytes(given[i + 1 : i + 3]) for i in range(2, len(given), 3)}
                 for number, goal in goals.items():
-                    self.memory[number][POSITION : POSITION + 2] = goal
-                self.goals.append([int.from_bytes(goals[number], "little") for number in sorted(goals)])
+                    self.memory[number][shown : shown + 2] = goal
+                values = [int.from_bytes(goals[number], "little") for number in sorted(goals)]
+                log.append([value if value < 0x8000 else 0x8000 - value for value in values])  # A sign bit.
                 continue
             for asked in given[2:] if instruction == SYNC_READ else [number]:
                 if instruction == WRITE:
@@ -88,26 +92,27 @@ class Grey(Camera):
 
 
 def run_case(folder, case):
-    servos, out = Servos(), io.StringIO()
-    driver = f'type = "so101_follower"\nport = "{servos.port}"\nid = "left"\ncalibration_dir = "{folder}"\n'
-    (folder / "robot.toml").write_text(case["robot"].replace("DRIVER", driver))
+    servos, right, out = Servos(), Servos(), io.StringIO()
+    robot = case["robot"].replace("FOLDER", str(folder))
+    (folder / "robot.toml").write_text(robot.replace("RIGHT", right.port).replace("PORT", servos.port))
     try:
         with redirect_stdout(out):
             main(["run", *case["arguments"], "--robot", str(folder / "robot.toml"), "--json"])
         result = json.loads(out.getvalue())
     except SystemExit as stop:
         result = {"error": stop.code}
-    return result | {"goals": servos.goals, "torque": [memory[TORQUE] for memory in servos.memory.values()]}
+    torque = [memory[TORQUE] for memory in servos.memory.values()][:6]
+    return result | {"goals": servos.goals, "right": right.goals, "speeds": servos.speeds, "torque": torque}
 
 
 if __name__ == "__main__":
     # These servos always answer, but on a busy machine not within the milliseconds that real ones get.
     scservo_sdk.PortHandler.isPacketTimeout = lambda _: False
     folder = Path(sys.argv[1])
-    calibration = {
-        name: {"id": i, "drive_mode": 0, "homing_offset": 0, "range_min": RANGE[0], "range_max": RANGE[1]}
-        for i, name in enumerate(MOTORS, 1)
-    }
-    (folder / "left.json").write_text(json.dumps(calibration))
+    calibrated = {"drive_mode": 0, "homing_offset": 0, "range_min": RANGE[0], "range_max": RANGE[1]}
+    mobile = (*(f"arm_{motor}" for motor in MOTORS), *WHEELS)
+    for robot, motors in {"one": MOTORS, "two_left": MOTORS, "two_right": MOTORS, "mobile": mobile}.items():
+        calibration = {name: {"id": i, **calibrated} for i, name in enumerate(motors, 1)}
+        (folder / f"{robot}.json").write_text(json.dumps(calibration))
     cases = json.loads((folder / "cases.json").read_text())
     (folder / "results.json").write_text(json.dumps({name: run_case(folder, c) for name, c in cases.items()}))

@@ -1,4 +1,4 @@
-"""LeRobot's SO-101 driver, down to the bytes on its serial line. See lerobot_device.py."""
+"""LeRobot's drivers for one arm, two, and a mobile base, down to the bytes. See lerobot_device.py."""
 
 import json
 from contextlib import ExitStack
@@ -16,22 +16,34 @@ from actuo.embodiment import Camera, Embodiment, Part
 
 MOTORS = ("shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_roll", "gripper")
 NAMES = tuple(f"{motor}.pos" for motor in MOTORS)
-COUNTS_PER_DEGREE, MIDDLE = (
-    4095 / 360,
-    2048,
-)  # Each servo is calibrated from 1024 to 3072, and starts at 2148.
+# Each servo is calibrated from 1024 to 3072, and starts at 2148.
+COUNTS_PER_DEGREE, MIDDLE = 4095 / 360, 2048
 SLOW = "rate = 50\ncamera_timeout = 5\n"
 CAMERA = '[lerobot.cameras.top]\ntype = "grey"\nwidth = 32\nheight = 24\nfps = 30\n'
 
-# As inferred from a LeRobot dataset: names, and no units.
-NATIVE = Embodiment(
-    "so101",
-    (Part("action", dimensions=NAMES),),
-    (Part("observation.state", dimensions=NAMES),),
-    (Camera("observation.images.top"),),
-    fps=10,
-    widths={"action": 6, "observation.state": 6},
+DRIVER = SLOW + '[lerobot]\ncalibration_dir = "FOLDER"\n'
+TWO_ARMS = (
+    'type = "bi_so_follower"\nid = "two"\nleft_arm_config.port = "PORT"\nright_arm_config.port = "RIGHT"\n'
 )
+MOBILE = """type = "lekiwi"\nid = "mobile"\nport = "PORT"\ncameras = {}
+[passthrough]
+"x.vel" = {velocity = 0.1}
+"y.vel" = {velocity = 0.1}
+"theta.vel" = {velocity = 30}
+"""
+
+
+def inferred(names, *cameras):
+    """As from a LeRobot dataset: names, and no units."""
+    action, state = (Part(key, dimensions=tuple(names)) for key in ("action", "observation.state"))
+    return Embodiment(
+        "own", (action,), (state,), cameras, 10, widths={p.key: p.size for p in (action, state)}
+    )
+
+
+NATIVE = inferred(NAMES, Camera("observation.images.top"))
+BOTH = inferred([f"{side}_{name}" for side in ("left", "right") for name in NAMES])
+ROLLING = inferred([*(f"arm_{name}" for name in NAMES), "x.vel", "y.vel", "theta.vel"])
 
 
 def declared(key):
@@ -47,7 +59,7 @@ CARTESIAN = Embodiment("cartesian", delta_pose_action(), HAND, fps=10, widths={"
 def runs(run_peer, tmp_path_factory):
     """Each case's result, and under `seen` its policy's observations."""
     folder = tmp_path_factory.mktemp("robot")
-    plain, native = f"{SLOW}[lerobot]\nDRIVER", [20, -10, 0, 5, 500, 25]
+    plain, native = DRIVER + 'type = "so101_follower"\nport = "PORT"\nid = "one"\n', [20, -10, 0, 5, 500, 25]
     cases = {
         "degrees": (NATIVE, native, plain + CAMERA, "--record", folder / "data"),
         "percent": (NATIVE, native, f"{plain}use_degrees = false\n{CAMERA}"),
@@ -63,6 +75,10 @@ def runs(run_peer, tmp_path_factory):
             "--seconds",
             99,
         ),
+        "two arms": (BOTH, [*native, -20, 10, 0, 0, 0, 75], DRIVER + TWO_ARMS),
+        "mobile": (ROLLING, [*native, 5, 0, 0], DRIVER + MOBILE),
+        "parked": (RADIANS, [0.2, 0, 0, 0, 0, 0], DRIVER + MOBILE),
+        "no base limits": (ROLLING, [0] * 9, DRIVER + MOBILE.partition("[")[0]),
         "wrong unit": (RADIANS, [0] * 6, f"{plain}use_degrees = false"),
         "other names": (replace(NATIVE, action=(Part("action", size=6),)), native, plain + CAMERA),
         "uncalibrated": (NATIVE, native, '[lerobot]\ntype = "so101_follower"\nport = ""\nid = "none"'),
@@ -113,6 +129,30 @@ def test_with_its_model_the_arm_goes_home_and_follows_the_tool(runs):
     assert rise == pytest.approx([0, 0, 0.001 * runs["cartesian"]["actions"]], abs=0.003)
 
 
+def test_each_of_two_arms_gets_its_own_joints_and_gripper(runs):
+    run = runs["two arms"]
+    for side, degrees, opening in (("goals", [20, -10], 0.25), ("right", [-20, 10], 0.75)):
+        assert run[side][-1][:2] == pytest.approx(MIDDLE + COUNTS_PER_DEGREE * np.array(degrees), abs=1)
+        assert run[side][-1][5] == pytest.approx(1024 + 2048 * opening, abs=1)
+    assert run["seen"][-1]["observation.state"][[0, 5, 6, 11]] == pytest.approx([20, 25, -20, 75], abs=0.2)
+    assert run["torque"] == [1] * 6
+
+
+def test_a_base_keeps_to_its_speed_limit_and_brakes_to_rest(runs):
+    run = runs["mobile"]
+    speeds = np.array(run["speeds"])
+    assert 0.08 < max(seen["observation.state"][6] for seen in run["seen"]) <= 0.1
+    assert np.abs(np.diff(speeds, axis=0)).max() < np.abs(speeds).max() / 5
+    assert not speeds[-2:].any()  # The last is the driver's own, on disconnecting.
+    assert run["goals"][-1][0] == pytest.approx(MIDDLE + 20 * COUNTS_PER_DEGREE, abs=1)
+
+
+def test_a_policy_for_the_arm_alone_leaves_the_base_still(runs):
+    run = runs["parked"]
+    assert run["goals"][-1][0] == pytest.approx(MIDDLE + np.degrees(0.2) * COUNTS_PER_DEGREE, abs=1)
+    assert not np.any(run["speeds"])
+
+
 def test_a_dry_run_and_each_refusal_send_no_goal(runs):
     assert runs["dry"]["actions"] > 0
     for name, message in {
@@ -120,6 +160,7 @@ def test_a_dry_run_and_each_refusal_send_no_goal(runs):
         "wrong unit": "arm is in rad, and the joints are in percent",
         "other names": "--embodiment",
         "uncalibrated": "lerobot-calibrate",
+        "no base limits": '[passthrough."x.vel"]',
         "own unit": "Leave `unit` out",
         "misspelt": "use_degree",
     }.items():

@@ -7,7 +7,7 @@ import numpy as np
 
 from actuo import rotations
 from actuo.control.kinematics import Pose, quaternion_of
-from actuo.embodiment import UNITS, Part
+from actuo.embodiment import UNITS, Part, total_size
 from actuo.errors import ActuoError, choices_hint
 
 _LARGEST = 1e6  # Beyond any robot, and small enough to square.
@@ -23,6 +23,16 @@ def delta_pose_action(key: str = "action") -> tuple[Part, ...]:
     )
 
 
+def plain_unit(part: Part) -> str:
+    """Without a velocity's "/s". Empty where none is stated."""
+    return (part.unit or "").removesuffix("/s")
+
+
+def si_factor(part: Part) -> float:
+    """To metres or radians (a second); 1 for any other unit."""
+    return UNITS.get(plain_unit(part), ("", 1.0))[1]
+
+
 @dataclass(frozen=True)
 class Slot:
     """A part, and its place in the joined action."""
@@ -30,13 +40,9 @@ class Slot:
     part: Part
     columns: slice
 
-    @property
-    def unit(self) -> str:
-        return (self.part.unit or "").removesuffix("/s")
-
     def read(self, action: np.ndarray) -> np.ndarray:
         """In metres or radians (a second), where the unit is one of length or angle."""
-        return action[self.columns] * (UNITS[self.unit][1] if self.unit in UNITS else 1.0)
+        return action[self.columns] * si_factor(self.part)
 
     def change(self, action: np.ndarray, period: float) -> np.ndarray:
         """What a delta or a velocity adds in one period."""
@@ -59,7 +65,7 @@ class Layout:
             raise ActuoError(f"The action has no part {name!r} to pass through. {choices_hint(name, names)}")
         ends = np.cumsum([part.size for part in parts]).tolist()
         slots = [Slot(part, slice(end - part.size, end)) for part, end in zip(parts, ends, strict=True)]
-        self.size = sum(part.size for part in parts)
+        self.size = total_size(parts)
         self.grippers = [slot for slot in slots if slot.part.kind == "gripper"]
         self.passed = [slot for slot in slots if slot.part.name in passthrough and slot not in self.grippers]
         self.joints = [slot for slot in slots if slot not in self.grippers + self.passed]
@@ -89,7 +95,7 @@ class Layout:
         if not self.position and sum(left.values()) != joints:
             raise ActuoError(f"The arm has {joints} joints, but the action's parts have sizes {left}. {mend}")
         for slot in (*self.joints, self.position, self.rotation) if has_tool else ():
-            if slot and slot.unit not in (*UNITS, ""):
+            if slot and plain_unit(slot.part) not in (*UNITS, ""):
                 raise ActuoError(
                     f"Part {slot.part.name!r} is in {slot.part.unit!r}, which an arm's model cannot follow. "
                     f"Use one of {', '.join(UNITS)}, with /s for a velocity."

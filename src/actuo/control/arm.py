@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from actuo.control.catalogue import ARMS, FINGERS, build
-from actuo.control.limits import Box, Limits, finite_vector
+from actuo.control.limits import Box, Limits
 from actuo.errors import ActuoError, choices_hint
 
 logger = logging.getLogger(__name__)
@@ -94,10 +94,7 @@ def load_arm(
     actuators = [actuator.name for actuator in arm.source.actuators]
     for name in (name for name in (gripper.actuators if gripper else ()) if name not in actuators):
         raise ActuoError(f"{arm.name} has no gripper actuator {name!r}. {choices_hint(name, actuators)}")
-    home = arm.home if home is None else finite_vector("`home`", home, len(arm.joints))
-    if ((home < arm.limits.lower) | (home > arm.limits.upper)).any():
-        raise ActuoError(f"`home` must lie between {arm.limits.lower} and {arm.limits.upper}, not at {home}.")
-    return replace(arm, home=home, gripper=gripper)
+    return replace(arm, home=arm.home if home is None else arm.limits.checked_home(home), gripper=gripper)
 
 
 def _read(path: Path) -> tuple[mujoco.MjSpec, dict[str, float]]:

@@ -1,6 +1,6 @@
 """Three arms, built of primitive shapes on their published kinematics, masses and limits.
 
-docs/control.md lists the sources, and which figures are Actuo's own.
+docs/robots.md lists the sources, and which figures are Actuo's own.
 """
 
 from dataclasses import dataclass

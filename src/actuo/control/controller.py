@@ -147,9 +147,14 @@ class Controller:
         self._camera_deadline = min(self._frame_times.values()) + self.settings.camera_timeout
         self._is_blind &= self.time > self._camera_deadline
 
-    def stop(self) -> None:
-        """Brakes smoothly and holds. The next action resumes from there."""
-        self._stop(at_once=True)
+    def stop(self, event: str | None = None) -> None:
+        """Brakes smoothly and holds. The next action resumes from there. `event` is counted as the cause."""
+        if event:
+            self.events.note(event)
+        self._guide.stop(at_once=event != "watchdog")  # After silence the last waypoint is still good.
+        for channel in self._channels:
+            channel.stop()
+        self._deadline = math.inf
 
     def go_home(self, joints: ArrayLike | None = None) -> None:
         """Heads for `joints`, or the arm's home, at a quarter of the speed limits. Tick until `at_rest`."""
@@ -219,24 +224,14 @@ class Controller:
                     raise ActuoError(f"A measurement must be an array of {len(self.limits)} numbers.")
                 is_sound &= sum(map(abs, values.tolist())) < 1e9
         if not is_sound and not self._is_lost:
-            self._halt("bad_state")
+            self.stop("bad_state")
         self._is_lost = not is_sound
         if self.time > self._deadline:
-            self._halt("watchdog")
+            self.stop("watchdog")
         if self.time > self._camera_deadline and not self._is_blind:
             self._is_blind = True
-            self._halt("stale_camera")
+            self.stop("stale_camera")
         return is_sound
-
-    def _halt(self, event: str) -> None:
-        self.events.note(event)
-        self._stop(at_once=event != "watchdog")  # After silence the last waypoint is still good.
-
-    def _stop(self, at_once: bool) -> None:
-        self._guide.stop(at_once)
-        for channel in self._channels:
-            channel.stop()
-        self._deadline = math.inf
 
     def _check_started(self) -> None:
         if not self._is_started:

@@ -45,6 +45,12 @@ class Limits:
     def replace(self, **changes: ArrayLike) -> "Limits":
         return Limits(**(vars(self) | changes))
 
+    def checked_home(self, joints: ArrayLike) -> np.ndarray:
+        home = finite_vector("`home`", joints, len(self))
+        if ((home < self.lower) | (home > self.upper)).any():
+            raise ActuoError(f"`home` must lie between {self.lower} and {self.upper}, not at {home}.")
+        return home
+
     def _rate(self, name: str, given: ArrayLike | None, default: np.ndarray) -> np.ndarray:
         values = default if given is None else vector(f"`{name}`", given, len(self))
         if not (np.isfinite(values) & (values > 0)).all():

@@ -14,7 +14,7 @@ from actuo.batch import Shapes
 from actuo.checkpoint import Manifest
 from actuo.codec.language import Wording
 from actuo.codec.statistics import Statistics
-from actuo.embodiment import Embodiment, Part, load_embodiment
+from actuo.embodiment import Embodiment, Part, load_embodiment, total_size
 from actuo.errors import ActuoError
 from actuo.files import read_json
 from actuo.images import Framing
@@ -59,7 +59,7 @@ def import_openpi(folder: Path, entries: dict[str, Any], files: TensorFiles, opt
     embodiment = _embodiment(folder, list(assets), horizon, options)
     conventions = embodiment.conventions
     assert conventions is not None
-    state, actions = (unscaled(_width(parts)) for parts in (embodiment.state, embodiment.action))
+    state, actions = (unscaled(total_size(parts)) for parts in (embodiment.state, embodiment.action))
     if not options.training:
         path = _choose_asset(assets, conventions.statistics, folder)
         actions = _read_scales(path, "actions", embodiment.action)
@@ -120,7 +120,7 @@ def _choose_asset(assets: dict[str, Path], wanted: str | None, folder: Path) -> 
 
 def _read_scales(path: Path, key: str, parts: tuple[Part, ...]) -> Statistics:
     entries = pick(_Asset, read_json(path), path).norm_stats.get(key, {})
-    quantiles, width = pick(_Quantiles, entries, f"{path}: {key}"), _width(parts)
+    quantiles, width = pick(_Quantiles, entries, f"{path}: {key}"), total_size(parts)
     low, high = np.array(quantiles.q01), np.array(quantiles.q99)
     # Statistics may be padded with zeros to the model's width.
     if min(len(low), len(high)) < width or (np.abs([*low[width:], *high[width:]]) > 1e-4).any():
@@ -128,7 +128,3 @@ def _read_scales(path: Path, key: str, parts: tuple[Part, ...]) -> Statistics:
             f"{path} is for another robot: its {key} do not have the embodiment's {width} numbers."
         )
     return scaled_between(low[:width], high[:width] + _EPS, _EPS, f"{key!r} in {path}")
-
-
-def _width(parts: tuple[Part, ...]) -> int:
-    return sum(part.size for part in parts)

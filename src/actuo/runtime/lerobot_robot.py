@@ -41,7 +41,8 @@ class LeRobot(Robot):
     def __init__(self, file: RobotFile) -> None:
         self._driver = driver = _make_driver(file.lerobot or {})
         self.settings, self.home = file.settings(_RATE, law=None), file.home
-        features, ranges = list(driver.action_features), _ranges(driver)
+        features = list(driver.action_features)
+        ranges = {side + name: r for side, arm in _arms(driver).items() for name, r in _ranges(arm).items()}
         self._passed = [name for name in features if name in file.passthrough]
         self._grippers = [
             name for name in ranges if "gripper" in name and ranges[name] == ("percent", 0, _GRIPPER_OPEN)
@@ -73,17 +74,17 @@ class LeRobot(Robot):
 
     def connect(self) -> None:
         self._driver.connect(calibrate=False)  # Calibrating would let the arm go limp.
-        if not self._driver.is_calibrated:
-            raise _uncalibrated(self._driver)
+        for arm in _arms(self._driver).values():
+            if not arm.is_calibrated:
+                raise _uncalibrated(arm)
 
     def read(self) -> Reading | None:
         try:
             seen = self._driver.get_observation()
         except (OSError, RuntimeError):  # A garbled packet, or a camera whose newest frame is old.
             return None
-        for (
-            name
-        ) in self.cameras:  # Drivers give no times, but they give the same array until there is a new one.
+        # Drivers give no times, but they give the same array until there is a new one.
+        for name in self.cameras:
             if name not in self._pictures or seen[name] is not self._pictures[name].image:
                 self._pictures = self._pictures | {name: Picture(seen[name], time.monotonic())}
         others = {name.removesuffix(".pos"): seen[name] / _GRIPPER_OPEN for name in self._grippers}
@@ -92,12 +93,13 @@ class LeRobot(Robot):
 
     def write(self, command: Command) -> None:
         action = dict(zip(self._joints, (command.position / self._scale).tolist(), strict=True))
+        # A base's driver wants its speeds with every command, even from a policy that only moves the arm.
+        action |= {name: 0.0 for name in self._passed if name.endswith(".vel")}
         for name, value in command.others.items():
-            action |= (
-                {name: value.item()}
-                if name in self._passed
-                else {f"{name}.pos": _GRIPPER_OPEN * value.item()}
-            )
+            if name in self._passed:
+                action[name] = value.item()
+            else:
+                action[f"{name}.pos"] = _GRIPPER_OPEN * value.item()
         self._driver.send_action(action)
 
     def look(self) -> dict[str, Picture]:
@@ -179,10 +181,15 @@ def _keep_torque(config: Any, entries: dict[str, Any]) -> None:
             _keep_torque(inner, entries.get(entry.name, {}))
 
 
-def _ranges(driver: Any, prefix: str = "") -> dict[str, _Range]:
-    """By feature, for the motors of a serial bus."""
+def _arms(driver: Any) -> dict[str, Any]:
+    """The drivers that it is made of, by what their features' names begin with."""
     if hasattr(driver, "left_arm") and hasattr(driver, "right_arm"):
-        return _ranges(driver.left_arm, "left_") | _ranges(driver.right_arm, "right_")
+        return {"left_": driver.left_arm, "right_": driver.right_arm}
+    return {"": driver}
+
+
+def _ranges(driver: Any) -> dict[str, _Range]:
+    """By feature, for the motors of a serial bus."""
     bus, ranges = getattr(driver, "bus", None), {}
     for name, motor in bus.motors.items() if isinstance(bus, SerialMotorsBus) else ():
         if name not in driver.calibration:
@@ -190,10 +197,10 @@ def _ranges(driver: Any, prefix: str = "") -> dict[str, _Range]:
         if motor.norm_mode is MotorNormMode.DEGREES:  # Zero is the middle of the calibrated range.
             counts = driver.calibration[name].range_max - driver.calibration[name].range_min
             half = 180 * counts / (driver.bus.model_resolution_table[motor.model] - 1)
-            ranges[f"{prefix}{name}.pos"] = _Range("deg", -half, half)
+            ranges[f"{name}.pos"] = _Range("deg", -half, half)
         else:
             lower = 0 if motor.norm_mode is MotorNormMode.RANGE_0_100 else -100
-            ranges[f"{prefix}{name}.pos"] = _Range("percent", lower, 100)
+            ranges[f"{name}.pos"] = _Range("percent", lower, 100)
     return ranges
 
 

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from actuo.control import Controller, Monitor
-from actuo.control.limits import finite_vector
 from actuo.embodiment import Embodiment
 from actuo.embodiment.adapter import Adapter
 from actuo.errors import ActuoError
@@ -64,7 +63,7 @@ class ControlledRobot(Plant):
     def __init__(self, robot: Robot, policy: Embodiment) -> None:
         try:
             self._terms = Terms(policy, robot)
-            self._controller = Controller(robot.body, self._terms.action, policy.fps, robot.settings)
+            self._controller = Controller(robot.body, self._terms.action, policy.fps, self._terms.settings)
         except ActuoError as error:
             raise ActuoError(f"The policy does not fit this robot: {str(error).rstrip('.')}.") from error
         self.adapter = Adapter(policy, self._terms.embodiment)
@@ -111,22 +110,16 @@ class ControlledRobot(Plant):
         self._check_commands()
         with driver_faults("look"):
             pictures = self._robot.look() if self._terms.cameras else {}
-        oldest = time.monotonic() - self._robot.settings.camera_timeout
-        stale = [
-            n for n in self._terms.cameras.values() if n not in pictures or pictures[n].taken_at < oldest
-        ]
+        # Not through `Controller.saw`: no picture is taken between episodes, and that would stop the homing.
+        cameras = self._terms.cameras
+        stale = [n for n in cameras.values() if n not in pictures or self._is_old(pictures[n].taken_at)]
         state = self._terms.state(self._loop.latest[0])
         is_lost = self._silent_joints() or not all(np.isfinite(values).all() for values in state.values())
         silent = "the joints" if is_lost else f"the camera {stale[0]!r}" if stale else None
         if silent and not self.silent:
-            self._loop.post(self._controller.stop)
-            self._loop.post(partial(self._controller.events.note, "bad_state" if is_lost else "stale_camera"))
+            self._loop.post(partial(self._controller.stop, "bad_state" if is_lost else "stale_camera"))
         self.silent = silent
-        return (
-            None
-            if silent
-            else state | {key: pictures[name].image for key, name in self._terms.cameras.items()}
-        )
+        return None if silent else state | {key: pictures[name].image for key, name in cameras.items()}
 
     def act(self, action: np.ndarray, is_hold: bool) -> bool:
         # One hold ends the motion. The silence after it lets the watchdog stop an arm with far to go.
@@ -160,7 +153,10 @@ class ControlledRobot(Plant):
         raise ActuoError("The robot gives no reading of its joints. Check its power and its cables.")
 
     def _silent_joints(self) -> bool:
-        return time.monotonic() - self._loop.latest[1] > self._robot.settings.camera_timeout
+        return self._is_old(self._loop.latest[1])
+
+    def _is_old(self, taken_at: float) -> bool:
+        return time.monotonic() - taken_at > self._robot.settings.camera_timeout
 
     def _check_commands(self) -> None:
         while self._loop.commands:
@@ -170,7 +166,4 @@ class ControlledRobot(Plant):
 def _home_of(robot: Robot, controller: Controller) -> np.ndarray | None:
     if robot.home is None:
         return controller.arm.home if controller.arm else None
-    home, limits = finite_vector("`home`", robot.home, len(controller.limits)), controller.limits
-    if ((home < limits.lower) | (home > limits.upper)).any():
-        raise ActuoError(f"`home` must lie between {limits.lower} and {limits.upper}, not at {home}.")
-    return home
+    return controller.limits.checked_home(robot.home)

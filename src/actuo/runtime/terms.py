@@ -8,6 +8,7 @@ import mujoco
 import numpy as np
 
 from actuo.control import Arm
+from actuo.control.actions import plain_unit, si_factor
 from actuo.control.kinematics import Kinematics
 from actuo.embodiment import UNITS, Embodiment, Part
 from actuo.embodiment.adapter import is_undeclared
@@ -49,6 +50,9 @@ class Terms:
             history=policy.history,
         )
         self.action = self._with_gripper_names(self.embodiment.action)
+        passed = robot.settings.passthrough  # A base or a lift that the policy leaves alone gets no command.
+        driven = {part.name: passed[part.name] for part in self.action if part.name in passed}
+        self.settings = replace(robot.settings, passthrough=driven)
         self._check_joints([part for part in self.action if self._is_joints(part)], whole=False)
         for part in self.action:
             _check_position(part)
@@ -94,7 +98,7 @@ class Terms:
         """`whole`: whether they must be all the joints. An action's parts are counted by the controller."""
         names = [_bare(name) for part in parts for name in part.dimensions]
         for part in parts:
-            unit = (part.unit or ("rad" if part.kind == "angle" else "")).removesuffix("/s")
+            unit = plain_unit(part) or ("rad" if part.kind == "angle" else "")
             if not unit:
                 raise ActuoError(f"the unit of {part.name} is not stated. {_ASK_FOR_FILE}")
             if _quantity(unit) not in map(_quantity, self._units()):
@@ -110,7 +114,7 @@ class Terms:
         recorded = self._robot.recorded_as.action if self._robot.recorded_as else ()
         unitless = {part.name for part in recorded if part.unit is None and part.kind != "gripper"}
         for part in self.embodiment.state + self.action:
-            if part.name in unitless and _scale(part) != 1:
+            if part.name in unitless and si_factor(part) != 1:
                 raise ActuoError(f"{part.name} is passed on in the driver's own unit, so leave its unit out")
 
     def _units(self) -> list[str]:
@@ -179,7 +183,7 @@ def _joint_source(part: Part, entry: str, joints: slice) -> Source:
     def source(reading: Reading) -> np.ndarray:
         if (values := getattr(reading, entry)) is None:
             raise ActuoError(f"The policy sees {part.name}, but the robot's readings have no `{entry}`.")
-        return np.asarray(values)[joints] / _scale(part)
+        return np.asarray(values)[joints] / si_factor(part)
 
     return source
 
@@ -190,7 +194,7 @@ def _other_source(part: Part) -> Source:
             raise ActuoError(f"The policy sees {part.name}, but the robot's readings lack it in `others`.")
         values = np.asarray(reading.others[part.name])
         if part.open is None or part.closed is None:
-            return values / _scale(part)
+            return values / si_factor(part)
         return part.closed + values * (part.open - part.closed)
 
     return source
@@ -199,12 +203,8 @@ def _other_source(part: Part) -> Source:
 def _check_position(part: Part) -> None:
     if part.kind == "position" and part.unit is None:
         raise ActuoError(f"the unit of {part.name} is not stated. {_ASK_FOR_FILE}")
-    if part.kind == "position" and _quantity(str(part.unit).removesuffix("/s")) != "length":
+    if part.kind == "position" and _quantity(plain_unit(part)) != "length":
         raise ActuoError(f"{part.name} is in {part.unit}, not in m, cm or mm")
-
-
-def _scale(part: Part) -> float:
-    return UNITS.get((part.unit or "").removesuffix("/s"), ("", 1.0))[1]
 
 
 def _quantity(unit: str) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from actuo.data.recording.features import RESERVED
-from actuo.embodiment import Embodiment, Part
+from actuo.embodiment import Embodiment, Part, total_size
 
 _CAMERA_PREFIX = "observation.images."
 _ACTION, _STATE = "action", "observation.state"
@@ -24,7 +24,7 @@ def map_keys(columns: Sequence[str], cameras: Sequence[str], embodiment: Embodim
     if embodiment:
         for target, parts in ((_ACTION, embodiment.action), (_STATE, embodiment.state)):
             keys = {part.key for part in parts}
-            whole = len(keys) == 1 and _width(parts) == embodiment.widths[parts[0].key]
+            whole = len(keys) == 1 and total_size(parts) == embodiment.widths[parts[0].key]
             if whole and parts[0].key not in renamed:
                 renamed[parts[0].key] = target
             elif parts:
@@ -57,17 +57,13 @@ def _unused(key: str, taken: Collection[str], is_camera: bool) -> str:
     return key
 
 
-def _width(parts: Sequence[Part]) -> int:
-    return sum(part.size for part in parts)
-
-
 def _under_new_keys(embodiment: Embodiment, renamed: Mapping[str, str]) -> Embodiment:
     """Parts and cameras keep their names, which are what pairs a policy with a robot."""
 
     def side_by_side(parts: tuple[Part, ...], key: str) -> tuple[Part, ...]:
-        return tuple(replace(part, key=key, start=_width(parts[:i])) for i, part in enumerate(parts))
+        return tuple(replace(part, key=key, start=total_size(parts[:i])) for i, part in enumerate(parts))
 
-    widths = {_ACTION: _width(embodiment.action), _STATE: _width(embodiment.state)}
+    widths = {_ACTION: total_size(embodiment.action), _STATE: total_size(embodiment.state)}
     widths |= {renamed[part.key]: embodiment.widths[part.key] for part in embodiment.labels}
     cameras = (
         replace(c, key=renamed.get(c.key, _camera_key(c.key)), box=c.box and renamed.get(c.box, c.box))
