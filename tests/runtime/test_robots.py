@@ -8,7 +8,7 @@ import pytest
 from robots import PAN_TILT, PanTilt, Scripted
 from scipy.spatial.transform import Rotation
 
-from actuo import ActuoError
+from actuo import ActuoError, open_dataset
 from actuo.control import CartesianImpedance, delta_pose_action, load_arm
 from actuo.embodiment import Camera, Embodiment, Part, load_embodiment
 from actuo.runtime import Reading
@@ -116,6 +116,13 @@ def test_a_task_runs_as_a_robot():
     detour = load_embodiment("detour")
     policy = Scripted(around, detour, execute=1)
     assert Session(Scene("detour", detour, 0), Lanes(policy, policy), Programme()).run()["successes"] == 1
+
+
+def test_a_task_is_recorded_without_the_camera_that_nobody_looks_through(tmp_path):
+    robot = load_embodiment("pusht-state")
+    policy = Scripted(lambda _: np.full((16, 2), 256), robot)
+    Session(Scene("pusht", robot, 0), Lanes(policy, policy), Programme(seconds=0.2, record=tmp_path)).run()
+    assert open_dataset(tmp_path).episodes[0].columns["action"].tolist() == [[256, 256]] * 2
 
 
 def test_a_robots_file_finds_its_arm_beside_it_and_sets_limits_and_law(tmp_path):

@@ -87,9 +87,9 @@ def find_task(name: str, level: str | None = None, policy: Embodiment | None = N
                 f"Push-T cannot load: {error}. On Debian, install libgl1 libglib2.0-0."
             ) from error
 
-        cameras = load_embodiment("pusht-pixels").cameras
+        cameras = load_embodiment("pusht-pixels").cameras if policy and policy.cameras else ()
         embodiment = replace(load_embodiment("pusht-state"), name=name, cameras=cameras)
-        return Task(name, partial(PushT, images=bool(policy and policy.cameras)), embodiment, is_costly=True)
+        return Task(name, partial(PushT, images=bool(cameras)), embodiment, is_costly=True)
     from actuo.envs.registered import describe_registered, make_registered
 
     return Task(name, partial(make_registered, name, policy), describe_registered(name, policy))
