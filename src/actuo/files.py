@@ -63,6 +63,7 @@ def atomic_write(path: Path) -> Iterator[Path]:
     partial = path.with_name(path.name + PARTIAL_SUFFIX)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        partial.unlink(missing_ok=True)  # A link left there would be written through.
         try:
             yield partial
             sync(partial)
