@@ -1,10 +1,12 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from synthetic import ACTUO, run
 
-from actuo.cli import COMMANDS
+import actuo
+from actuo.cli import COMMANDS, parse
 
 
 def test_help_imports_no_heavy_library():
@@ -24,6 +26,17 @@ def test_every_command_has_help(command, capsys):
     assert f"actuo {command}" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize(("arguments", "expected"), [((), "inspect"), (["--version"], actuo.__version__)])
+def test_the_bare_command_gives_help_and_the_version(arguments, expected, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        run(*arguments)
+    assert expected in capsys.readouterr().out
+
+
+def test_paths_may_begin_with_a_tilde():
+    assert parse(["train", "flow", "--data", "demos", "--out=~/run"]).out == Path.home() / "run"
+
+
 def test_a_mistake_gives_one_line_and_a_failing_status(tmp_path):
     failed = subprocess.run(
         [*ACTUO, "convert", tmp_path / "absent", "--out", tmp_path / "out"],
@@ -38,4 +51,4 @@ def test_a_mistake_gives_one_line_and_a_failing_status(tmp_path):
 def test_a_missing_library_names_its_extra(refused, monkeypatch):
     monkeypatch.delitem(sys.modules, "actuo.envs.pusht", raising=False)
     monkeypatch.setitem(sys.modules, "gym_pusht.envs", None)
-    assert "`all` extra" in refused("eval", "expert", "--env", "pusht")
+    assert "`sim`" in refused("eval", "expert", "--env", "pusht")

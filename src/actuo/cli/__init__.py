@@ -4,23 +4,27 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib import import_module
+from pathlib import Path
+from typing import Any
 
 import tyro
 
+from actuo import __version__
 from actuo.errors import ActuoError
 
-# Command `name` is the class `Name` in the module `name`. Beside it is the extra that brings its libraries.
+# Command `name` is the class `Name` in the module `name`. Beside it are the extras that bring its libraries.
 COMMANDS = {
-    "demo": "all",
-    "collect": "sim",
-    "inspect": "data",
-    "convert": "data",
-    "train": "train",
-    "eval": "all",
-    "serve": "serve",
-    "run": "control",
-    "bench": "train",
+    "demo": "`all` extra",
+    "collect": "`sim` extra",
+    "inspect": "`data` extra",
+    "convert": "`data` extra",
+    "train": "`train` extra",
+    "eval": "`train` extra, and for --env with `sim` too",
+    "serve": "`serve` extra",
+    "run": "`control` extra, with `data` to record, and with `sim` for a simulated task",
+    "bench": "`all` extra",
 }
 
 
@@ -29,24 +33,36 @@ def main(arguments: Sequence[str] | None = None) -> None:
     logger.setLevel(logging.INFO)
     logger.handlers = [_StandardError()]
     try:
-        command = tyro.extras.subcommand_cli_from_dict(
-            {name: getattr(import_module(f"actuo.cli.{name}"), name.title()) for name in COMMANDS},
-            prog="actuo",
-            description="Turns robot demonstrations into a policy that runs on a robot.",
-            args=arguments,
-        )
+        command = parse(sys.argv[1:] if arguments is None else arguments)
         command.run()
     except ActuoError as error:
         sys.exit(f"error: {error}")
     except ModuleNotFoundError as error:
-        extra = COMMANDS[type(command).__name__.lower()]
-        sys.exit(f"error: this command needs {error.name}. Install Actuo with its `{extra}` extra.")
+        extras = COMMANDS[type(command).__name__.lower()]
+        sys.exit(f"error: this command needs {error.name}. Install Actuo with its {extras}.")
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         sys.exit(130)
+
+
+def parse(arguments: Sequence[str]) -> Any:
+    """The command that they name. Exits instead after printing help, the version, or what is wrong."""
+    if list(arguments) == ["--version"]:
+        print(f"actuo {__version__}")
+        sys.exit(0)
+    command = tyro.extras.subcommand_cli_from_dict(
+        {name: getattr(import_module(f"actuo.cli.{name}"), name.title()) for name in COMMANDS},
+        prog="actuo",
+        description=f"Actuo {__version__} turns robot demonstrations into a policy that runs on a robot.",
+        args=arguments or ["--help"],
+        config=(tyro.conf.DisallowNone,),  # None stands for an option that was left out.
+    )
+    # A shell leaves the ~ of --out=~/run as it is. Path's own method would fail on a name such as ~draft.
+    paths = {name: value for name, value in vars(command).items() if isinstance(value, Path)}
+    return replace(command, **{name: Path(os.path.expanduser(path)) for name, path in paths.items()})  # noqa: PTH111
 
 
 class _StandardError(logging.Handler):

@@ -1,9 +1,9 @@
 """Options that several commands share."""
 
 from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
-from tyro.conf import Positional
+from tyro.conf import Positional, arg
 
 if TYPE_CHECKING:
     from actuo.interface import Policy
@@ -11,9 +11,9 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class PolicyOptions:
-    policy: Positional[str]
+    policy: Annotated[Positional[str], arg(metavar="POLICY")]
     """A run folder, a Hugging Face id, a peer's checkpoint, a ws:// address, or (to evaluate) `expert`."""
-    embodiment: str | None = None
+    embodiment: Annotated[str | None, arg(metavar="NAME|FILE")] = None
     """Which robot, of a policy trained on several; or a TOML file that declares what a policy leaves open."""
     device: str | None = None
     """cpu, cuda, cuda:N or mps. By default a GPU if there is one."""
