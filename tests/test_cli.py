@@ -37,6 +37,11 @@ def test_paths_may_begin_with_a_tilde():
     assert parse(["train", "flow", "--data", "demos", "--out=~/run"]).out == Path.home() / "run"
 
 
+def test_an_option_that_is_by_default_neither_on_nor_off_takes_a_value():
+    command = parse(["train", "pi05", "--data", "demos", "--out", "run", "--recompute", "True"])
+    assert (command.recompute, command.subtasks) == (True, None)
+
+
 def test_a_mistake_gives_one_line_and_a_failing_status(tmp_path):
     failed = subprocess.run(
         [*ACTUO, "convert", tmp_path / "absent", "--out", tmp_path / "out"],

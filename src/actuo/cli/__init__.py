@@ -58,7 +58,6 @@ def parse(arguments: Sequence[str]) -> Any:
         prog="actuo",
         description=f"Actuo {__version__} turns robot demonstrations into a policy that runs on a robot.",
         args=arguments or ["--help"],
-        config=(tyro.conf.DisallowNone,),  # None stands for an option that was left out.
     )
     # A shell leaves the ~ of --out=~/run as it is. Path's own method would fail on a name such as ~draft.
     paths = {name: value for name, value in vars(command).items() if isinstance(value, Path)}
