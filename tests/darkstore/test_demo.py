@@ -1,4 +1,4 @@
-import json
+"""tests/test_docs.py runs the dark store's demo, as part of the quick start."""
 
 import numpy as np
 from browser import opened
@@ -6,26 +6,11 @@ from synthetic import run
 
 import actuo
 
-PLAY = "v => v.play().then(() => new Promise(done => v.ontimeupdate = () => done(v.videoWidth)))"
 
-
-def test_the_demos_folder_is_a_policy_with_a_report(tmp_path, capsys, refused):
-    demo = ("demo", "--out", tmp_path / "demo", "--demonstrations", 3, "--steps", 4, "--episodes", 1)
-    run(*demo)
-    printed = capsys.readouterr().out
-    assert "Followed" in printed
-    with opened(tmp_path / "demo/report.html") as page:
-        assert printed.endswith(f"Report: {tmp_path / 'demo/report.html'}\n")
-        assert page.locator("video").first.evaluate(PLAY) == 480
-        pictures = " ".join(page.locator("img").evaluate_all("images => images.map(image => image.alt)"))
-        assert "joint" in pictures.lower()
-        assert "training" in pictures.lower()
-    run("eval", tmp_path / "demo", "--env", "darkstore", "--episodes", 1, "--videos", 0, "--json")
-    assert json.loads(capsys.readouterr().out)["level"] == "first"
-    assert "begun with other" in refused(*demo, "--demonstrations", 4)
-    assert len(actuo.open_dataset(tmp_path / "demo/data").episodes) == 3
+def test_the_demo_refuses_a_folder_that_is_not_its_own_and_a_count_of_none(tmp_path, refused):
+    (tmp_path / "notes.txt").touch()
     assert "not empty" in refused("demo", "--out", tmp_path)
-    assert "at least 1" in refused(*demo[:3], "--episodes", 0)
+    assert "at least 1" in refused("demo", "--out", tmp_path / "demo", "--episodes", 0)
 
 
 def test_the_detour_demo_learns_both_routes_and_its_report_plays(tmp_path, capsys):
