@@ -129,7 +129,8 @@ class Executor:
             return None
         pictures = History(self._pace.history)
         pictures.add(self._adapter.pictures(closeup()))
-        self._subtask_request = self._request(pictures.observation())
+        so_far = {} if self.subtask is None else {"last_subtask": self.subtask}
+        self._subtask_request = self._request(pictures.observation() | so_far)
         return self._subtask_request
 
     def chunk_request(self) -> Request | None:
@@ -160,6 +161,8 @@ class Executor:
             self._actions = self._adapter.actions(self._chunk)
             self._row = min(self.executed - request.executed, len(self._chunk))
             self._delays.append(self.step - request.step)
+            if reply.get("subtask_done") is True and reply.get("subtask") == self.subtask:
+                self._subtask_due = self.step
         self.abandon(request)
 
     def abandon(self, request: Request) -> None:

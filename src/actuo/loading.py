@@ -1,14 +1,11 @@
 """Opens any policy by its source. A remote one needs no torch."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from actuo.embodiment.declaring import declare
 from actuo.errors import ActuoError
 from actuo.interface import Policy
-
-if TYPE_CHECKING:
-    from actuo.models import Model
 
 
 def load_policy(
@@ -36,7 +33,7 @@ def load_policy(
     name = None if is_file or embodiment is None else str(embodiment)
     policy: Policy
     if str(source).startswith(("ws://", "wss://")):
-        from actuo.client import RemotePolicy
+        from actuo.remote.client import RemotePolicy
 
         if sampling or device or tokenizer or lerobot_version or precision != "auto" or not fused:
             raise ActuoError(
@@ -49,27 +46,11 @@ def load_policy(
     elif source == "expert":
         raise ActuoError("An expert exists only inside its environment: use `actuo eval expert --env ENV`.")
     else:
-        import torch
+        from actuo.importers import Options
+        from actuo.policy.opening import open_policy
 
-        from actuo.devices import pick_device
-        from actuo.engine import Engine
-        from actuo.engine.precision import choose_precision, place
-        from actuo.importers import Options, open_checkpoint
-        from actuo.policy import LocalPolicy
-        from actuo.weights import sample_digest
-
-        where, options = pick_device(device), Options(embodiment, tokenizer, lerobot_version)
-
-        def allocate(model: "Model") -> "Model":
-            """As the engine will keep it, so that a large model is never held twice."""
-            chosen = choose_precision(model, where, precision, fused)
-            return place(model, torch.device("meta"), chosen).to_empty(device=where)
-
-        manifest, model = open_checkpoint(source, sampling, options, allocate)
-        # In the greeting, so that a client notices a server that comes back with another policy.
-        digest = sample_digest(model.state_dict(), repr(manifest.codecs))
-        policy = LocalPolicy(manifest, Engine(model, where, precision, fused), name)
-        policy.metadata["digest"] = digest
+        options = Options(embodiment, tokenizer, lerobot_version)
+        policy = open_policy(source, name, sampling, options, device, precision, fused)
     if embodiment and (is_file or "embodiments" not in policy.metadata):
         try:
             declare(policy, name or Path(embodiment).expanduser())

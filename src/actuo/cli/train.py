@@ -1,8 +1,10 @@
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Annotated, Literal
 
 from tyro.conf import Positional, arg
+
+from actuo.errors import ActuoError
 
 
 @dataclass(frozen=True)
@@ -21,9 +23,10 @@ class Train:
     """A policy to fine-tune: ours, LeRobot's or openpi's."""
     tokenizer: str | None = None
     """The folder or id of PaliGemma's tokenizer.json, for another project's π0.5 as --from."""
-    preset: Literal["tiny", "compact", "large", "smol", "paper"] = "compact"
-    """Sets every option left at None. `compact` learns on a laptop, and `paper` is as published. regression,
-    diffusion and flow also have `tiny` (the demo's) and `large` (for a GPU); rt2 and pi05 have `smol`."""
+    preset: Literal["tiny", "compact", "large", "smol", "paper"] | None = None
+    """Sets every option left at None. The default, `compact`, learns on a laptop, and `paper` is as
+    published. regression, diffusion and flow also have `tiny` (the demo's) and `large` (their default with
+    cameras on CUDA); rt2 and pi05 have `smol`."""
     steps: int | None = None
     """Optimiser steps."""
     save_every: int | None = None
@@ -71,9 +74,17 @@ class Train:
     subtasks: bool | None = None
     """pi05: whether actions follow from a decoded subtask. By default they do if the data has labels."""
     action_cameras: tuple[str, ...] = ()
-    """pi05: the cameras from which it acts. By default all."""
+    """pi05, --high-level: the cameras from which it acts. By default all."""
     subtask_cameras: tuple[str, ...] = ()
-    """pi05: the cameras from which it decodes the subtask. By default all."""
+    """pi05: the cameras from which it decodes the subtask. By default all. --high-level looks through one,
+    by default the first with a `box`."""
+    high_level: str | None = None
+    """regression, diffusion, flow: put a model on top that finds things by their labels, so that no thing
+    needs demonstrations of its own. A SigLIP, such as google/siglip-base-patch16-224, or `scratch`."""
+    high_level_steps: int | None = None
+    """--high-level: the optimiser steps of its small networks. By default 1,000."""
+    closeup: str | None = None
+    """--high-level: a camera with the same view in more pixels, which the demonstrations need not hold."""
     lora: int | None = None
     """Train adapters of this rank, such as 16, in place of the pretrained matrices."""
     freeze: tuple[str, ...] = ()
@@ -92,9 +103,12 @@ class Train:
     """Compile the blocks. By default on for long runs of large models on CUDA."""
 
     def run(self) -> None:
-        from actuo.recipes import Choices, make_stages
+        from actuo.devices import pick_device
+        from actuo.recipes import Choices, default_preset, make_stages
+        from actuo.recipes.two_level import train_two_levels
         from actuo.training.initial import Parent
         from actuo.training.machine import Machine
+        from actuo.training.run_folder import RunFolder
         from actuo.training.sources import open_sources, open_texts
         from actuo.training.trainer import train_stages
 
@@ -105,5 +119,14 @@ class Train:
         known = [codec.embodiment for codec in manifest.codecs] if manifest else []
         sources = open_sources(self.data, self.embodiment, self.weights, self.held_out, self.exclude, known)
         texts = open_texts(self.data, self.weights)
+        if self.high_level:
+            if parent:
+                raise ActuoError("--high-level trains both levels anew. Leave out --from.")
+            train_two_levels(self.recipe, sources, texts, choices, self.out, machine)
+            return
+        if self.preset is None:
+            device, record = pick_device(self.device), RunFolder(self.out).record()
+            preset = default_preset(self.recipe, sources, choices, manifest, device, record)
+            choices = replace(choices, preset=preset)
         stages = make_stages(self.recipe, sources, choices, manifest, texts)
         train_stages(stages, self.out, machine, parent)

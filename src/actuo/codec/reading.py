@@ -35,7 +35,7 @@ def read_observation(observation: Mapping[str, Any], embodiment: Embodiment, sha
         frames = _read_frames(observation, embodiment.cameras[slot].key, shapes.history)
         images[0, :, slot] = [resize(frame, framing) for frame in frames]
     state = _read_state(observation, embodiment, shapes.history)
-    prompt = _read_prompt(observation) if shapes.instruction else ""
+    prompt = read_text(observation, "prompt") if shapes.instruction else ""
     return Readings(state[None], images, np.array([present], dtype=bool), [prompt])
 
 
@@ -122,12 +122,13 @@ def _read_vectors(
         return given.reshape(history, -1).astype(np.float32)
 
 
-def _read_prompt(observation: Mapping[str, Any]) -> str:
-    prompt = observation.get("prompt", "")
-    if isinstance(prompt, np.ndarray) and prompt.size == 1:
-        prompt = prompt.item()
-    if isinstance(prompt, bytes):  # As TensorFlow's datasets hold them, and openpi takes them.
-        prompt = prompt.decode(errors="replace")
-    if not isinstance(prompt, str):
-        raise ActuoError(f"'prompt' must be one string, not {type(prompt).__name__}.")
-    return prompt
+def read_text(observation: Mapping[str, Any], key: str) -> str:
+    """Empty where there is none."""
+    text = observation.get(key)
+    if isinstance(text, np.ndarray) and text.size == 1:
+        text = text.item()
+    if isinstance(text, bytes):  # As TensorFlow's datasets hold them, and openpi takes them.
+        text = text.decode(errors="replace")
+    if not isinstance(text, str | None):
+        raise ActuoError(f"{key!r} must be one string, not {type(text).__name__}.")
+    return text or ""

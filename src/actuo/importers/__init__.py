@@ -18,7 +18,7 @@ from actuo.importers.processors import PROCESSOR_FILES
 from actuo.models import Model
 from actuo.nn.pretrained_files import TensorFiles
 
-__all__ = ["Options", "open_checkpoint"]
+__all__ = ["Options", "open_checkpoint", "policy_folder"]
 
 _LEROBOT = {"diffusion": import_diffusion, "pi05": import_pi05}
 _ADAPTER = "adapter_config.json"
@@ -37,7 +37,7 @@ def open_checkpoint(
 
     `allocate` gives a model on the meta device its memory. Imported weights go straight there, one at a time.
     """
-    options, folder = options or Options(), _policy_folder(source)
+    options, folder = options or Options(), policy_folder(source)
     found = None if (folder / MANIFEST).exists() else _import(folder, options)
     if (found is None or found.manifest.family != "pi05") and (options.tokenizer or options.lerobot_version):
         raise ActuoError(
@@ -52,7 +52,7 @@ def open_checkpoint(
     return manifest, model
 
 
-def _policy_folder(source: str | Path) -> Path:
+def policy_folder(source: str | Path) -> Path:
     folder = locate(source, "model", [*_FILES, *(f"{_INNER_FOLDERS[0]}/{name}" for name in _FILES)])
     if not (folder / WEIGHTS).exists():
         for inner in (inner for inner in _INNER_FOLDERS if (folder / inner).is_dir()):

@@ -33,6 +33,7 @@ class VisionConfig:
     window: tuple[float, ...] = ()  # In place of `crop`: top, left, height and width, as shares of the frame.
     siglip: SiglipConfig | None = None  # Pretrained towers, in place of the ResNets and the encoder of bytes.
     points: bool = False  # Each camera learns from its `box` to point at the target. See nn/pointing.py.
+    expects: bool = False  # With `points`: the state says roughly where in each picture the target is.
 
     def __post_init__(self) -> None:
         depths = self.stage_depths

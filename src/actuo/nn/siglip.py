@@ -13,6 +13,7 @@ from actuo.nn.pretrained_files import WEIGHT_FILES, KeyMap, Stored, TensorFiles
 from actuo.nn.pretrained_keys import encoder_keys, layer, under, vit_keys
 from actuo.nn.transformer import Transformer, TransformerConfig
 from actuo.nn.vit import Vit, VitConfig
+from actuo.weights import shapes_only
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,17 @@ class Siglip(nn.Module):
         """[N, P, P, 3] in 0-255 to unit vectors [N, width]."""
         return functional.normalize(self.pooling(self.vision(images)).float(), dim=-1)
 
+    def encode_small_images(self, images: Tensor) -> Tensor:
+        """The same for [N, H, W, 3], any whole patches a side, over which its positions are interpolated."""
+        vision, (patch, grid) = self.vision, (self.config.vision.patch, self.config.vision.grid)
+        rows, columns = images.shape[1] // patch, images.shape[2] // patch
+        positions = vision.positions.T.reshape(1, -1, grid, grid)
+        positions = functional.interpolate(positions, (rows, columns), mode="bicubic")[0].flatten(1).T
+        patches = (images / 127.5 - 1).reshape(-1, rows, patch, columns, patch * 3).transpose(2, 3)
+        tokens = vision.patches(patches.reshape(len(images), rows * columns, -1)) + positions
+        features = vision.transformer(tokens, vision.transformer.layout(tokens))[0]
+        return functional.normalize(self.pooling(features).float(), dim=-1)
+
     def encode_texts(self, ids: Tensor) -> Tensor:
         """int64 [N, length], from `tokens.SiglipTokeniser`, to unit vectors [N, width]."""
         return functional.normalize(self.text(ids).float(), dim=-1)
@@ -92,7 +104,7 @@ def read_siglip_config(source: str | Path) -> SiglipConfig:
 def load_siglip(source: str | Path, dtype: torch.dtype = torch.float32) -> Siglip:
     """From a Hugging Face folder or id, such as google/siglip-base-patch16-224."""
     config = read_siglip_config(source)
-    with torch.device("meta"):
+    with shapes_only():
         model = Siglip(config).to(dtype)
     TensorFiles(locate(source, "model", WEIGHT_FILES)).fill(model, _keys(config))
     return model

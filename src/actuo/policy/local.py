@@ -10,7 +10,7 @@ import torch
 
 from actuo.batch import Observation
 from actuo.checkpoint import Manifest
-from actuo.codec.reading import read_array
+from actuo.codec.reading import read_array, read_text
 from actuo.codec.running import read_running
 from actuo.codec.text import MAX_PROMPT_BYTES
 from actuo.embodiment.declaring import undeclared
@@ -49,7 +49,7 @@ class LocalPolicy(Policy):
                 raise ActuoError(NO_ANSWERS)
             return self._speaker.question(observation[ASK_KEY])
         draws = self._draw_noise(seed, noise)
-        subtask = _given_subtask(observation) if self._takes_subtask else ""
+        subtask = read_text(observation, "subtask").strip() if self._takes_subtask else ""
         codec, readings = self._robots.read({**observation, "prompt": subtask} if subtask else observation)
         encoded, state = codec.encode(readings, self._prompter), readings.state[:, -1]
         running = read_running(observation, codec, self.metadata["max_committed"])
@@ -138,13 +138,3 @@ class LocalPolicy(Policy):
                 raise ActuoError(f"The noise must be finite numbers of shape {shape}, not {start.shape}.")
             noise[0] = start
         return noise
-
-
-def _given_subtask(observation: Mapping[str, Any]) -> str:
-    """Empty if the caller leaves it to the policy."""
-    subtask = observation.get("subtask")
-    if isinstance(subtask, np.ndarray) and subtask.size == 1:
-        subtask = subtask.item()
-    if not isinstance(subtask, str | None):
-        raise ActuoError(f"'subtask' must be one string, not {type(subtask).__name__}.")
-    return (subtask or "").strip()

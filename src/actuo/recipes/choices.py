@@ -11,12 +11,15 @@ Method = Literal["stages", "insulated", "joint", "flow"]
 T = TypeVar("T")
 
 _CHUNK, _VLA = ("regression", "diffusion", "flow"), ("rt2", "pi05")
+HIGH_LEVEL_CHOICES = ("high_level", "high_level_steps", "closeup")
+CAMERA_CHOICES = ("action_cameras", "subtask_cameras")
 # The choices that only some families have.
 _FAMILIES_WITH = (
     dict.fromkeys(("network", "vision_weights", "history", "instruction"), _CHUNK)
     | dict.fromkeys(("backbone", "text_image_size"), _VLA)
     | dict.fromkeys(("method", "first_stage_steps", "target", "fast"), ("pi05",))
-    | dict.fromkeys(("subtasks", "action_cameras", "subtask_cameras"), ("pi05",))
+    | dict.fromkeys(("subtasks", *CAMERA_CHOICES), ("pi05",))
+    | dict.fromkeys(HIGH_LEVEL_CHOICES, _CHUNK)
 )
 
 
@@ -49,13 +52,19 @@ class Choices:
     subtasks: bool | None = None
     action_cameras: tuple[str, ...] = ()
     subtask_cameras: tuple[str, ...] = ()
+    high_level: str | None = None
+    high_level_steps: int | None = None
+    closeup: str | None = None
 
     def check(self, family: str) -> None:
         for name, families in _FAMILIES_WITH.items():
-            if family not in families and getattr(self, name) not in (None, ()):
-                raise ActuoError(
-                    f"--{name.replace('_', '-')} is not for {family}: only for {', '.join(families)}."
-                )
+            if getattr(self, name) in (None, ()) or (self.high_level and name in CAMERA_CHOICES):
+                continue
+            option = f"--{name.replace('_', '-')}"
+            if family not in families:
+                raise ActuoError(f"{option} is not for {family}: only for {', '.join(families)}.")
+            if name in HIGH_LEVEL_CHOICES and not self.high_level:
+                raise ActuoError(f"{option} needs --high-level: SigLIP's folder or id, or `scratch`.")
 
     def applied_to(self, settings: T) -> T:
         """A dataclass, with each field that was chosen replaced."""

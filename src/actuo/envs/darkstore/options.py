@@ -25,6 +25,7 @@ class Options:
     task: str = "pick"
     products: str | Path | None = None  # A user's CSV file, or the folder that holds it.
     tick_hz: int = TICK_HZ
+    catalogue: bool = True  # Whether pictures with text show that split, beside the `seen` one.
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "split", self.split or (OWN if self.products else "seen"))

@@ -20,7 +20,7 @@ _QUALITY = 90
 
 def picture_shelf(options: Options, index: int, seed: int, folder: Path) -> list[Example]:
     """The shelf as the scene camera shows it, and a close picture of each product on it."""
-    splits = ["catalogue", "seen", *[OWN] * bool(options.products)]
+    splits = [*["catalogue"] * options.catalogue, "seen", *[OWN] * bool(options.products)]
     turn, which = divmod(index, len(splits))
     stock, fillers = stock_of(splits[which], options.products)
     featured = [stock[(_FEATURED * turn + place) % len(stock)] for place in range(_FEATURED)]
@@ -29,9 +29,10 @@ def picture_shelf(options: Options, index: int, seed: int, folder: Path) -> list
         world.reset(scene)
         picture = Image.fromarray(world.cameras.take("scene", LARGE_SIZE))
         boxes = np.array([world.box(place) for place in range(len(scene.products))])
+        turns = [_turn(world, place) for place in range(len(scene.products))]
     path = folder / f"{index:06d}.jpg"
     picture.save(path, quality=_QUALITY)
-    examples = list(_about_shelf(path, scene, boxes))
+    examples = list(_about_shelf(path, scene, boxes, turns))
     for place, (product, box) in enumerate(zip(scene.products, boxes * LARGE_SIZE, strict=True)):
         centre, reach = (box[:2] + box[2:]) / 2, 0.55 * (box[2:] - box[:2]).max()
         left, top, right, bottom = np.concatenate([centre - reach, centre + reach]).round()
@@ -41,10 +42,16 @@ def picture_shelf(options: Options, index: int, seed: int, folder: Path) -> list
     return examples
 
 
-def _about_shelf(path: Path, scene: Scene, edges: np.ndarray) -> Iterator[Example]:
+def _turn(world: World, product: int) -> float:
+    """Degrees clockwise, in the picture, of the direction in which its label reads."""
+    start, end = world.project(product, np.array([[-0.01, 0, 0], [0.01, 0, 0]]))
+    return float(np.degrees(np.arctan2(*(end - start)[::-1])))
+
+
+def _about_shelf(path: Path, scene: Scene, edges: np.ndarray, turns: Sequence[float]) -> Iterator[Example]:
     boxes = [Box(name, *box) for name, box in zip(scene.names, edges.tolist(), strict=True)]
-    for box in boxes:
-        yield Example(path, f"find the {box.label}", boxes=(box,))
+    for box, turn in zip(boxes, turns, strict=True):
+        yield Example(path, f"find the {box.label}", boxes=(box,), turns=(turn,))
     yield Example(path, "find every product", boxes=tuple(sorted(boxes, key=lambda box: box.left)))
     yield Example(path, "how many products are there?", str(len(boxes)))
 

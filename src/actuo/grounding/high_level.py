@@ -1,0 +1,113 @@
+"""The high level, and its folder within a policy's."""
+
+import json
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from actuo.checkpoint import HIGH_LEVEL, WEIGHTS
+from actuo.embodiment import Camera
+from actuo.errors import ActuoError
+from actuo.files import read_json, write_text
+from actuo.grounding.crops import squares_around, upright
+from actuo.grounding.finder import Finder, Turner, overview
+from actuo.grounding.phrasebook import Phrasebook
+from actuo.grounding.readers import Reader, ScratchReader, SiglipReader
+from actuo.nn.siglip import Siglip, SiglipConfig
+from actuo.schema import from_plain, to_plain
+from actuo.tokens import SiglipTokeniser
+from actuo.weights import read_tensors, shapes_only, write_tensors
+
+FORMAT_VERSION = 1
+DESCRIPTION = "high_level.json"
+_QUARTERS = (0, 2, 1, 3)  # Further turns at which labels are read, until one matches.
+
+
+@dataclass(frozen=True)
+class Description:
+    camera: Camera
+    phrasebook: Phrasebook
+    # Left, top, right and bottom of where targets lay in the demonstrations. What lies elsewhere, such as in
+    # a tote, is never chosen.
+    region: tuple[float, ...]
+    siglip: SiglipConfig | None  # None for a reader that was trained from scratch.
+    turns: bool  # Whether it learned how things are turned. If not, they are read as they lie.
+    least_match: float  # The cosine below which a thing is not the one named.
+    trained_on: tuple[str, ...]  # Fingerprints of the whole episodes, of which the low level saw only cuts.
+    origin: str  # A digest of all that decided it, by which a repeated command knows its own work.
+
+    def __post_init__(self) -> None:
+        if len(self.region) != 4 or not self.phrasebook.wordings:
+            raise ActuoError("A high level needs a region of four numbers, and at least one wording.")
+
+
+class HighLevel(nn.Module):
+    def __init__(self, description: Description, reader: Reader) -> None:
+        super().__init__()
+        self.description = description
+        self.finder, self.turner, self.reader = Finder(), Turner() if description.turns else None, reader
+        self._name = lru_cache(maxsize=4096)(lambda name: reader.names([name])[0])
+
+    @torch.inference_mode()
+    def candidates(self, picture: np.ndarray) -> np.ndarray:
+        """Boxes [things, 4] of what lies in the region, as shares of the picture, uint8 [H, W, 3]."""
+        boxes, region = self.finder.find(overview(picture).to(self._device)), self.description.region
+        centres = (boxes[:, :2] + boxes[:, 2:]) / 2
+        return boxes[((centres >= region[:2]) & (centres <= region[2:])).all(axis=1)]
+
+    @torch.inference_mode()
+    def choose(self, picture: np.ndarray, boxes: np.ndarray, name: str) -> np.ndarray | None:
+        """The one of `boxes` whose label matches the name best, if any matches."""
+        if not len(boxes):
+            return None
+        squares = squares_around(picture, boxes).to(self._device)
+        for quarters in _QUARTERS:
+            matches = self.read(squares, quarters) @ self._name(name)
+            if matches.max() >= self.description.least_match:
+                return boxes[int(matches.argmax())]
+        return None
+
+    def read(self, squares: Tensor, quarters: int = 0) -> Tensor:
+        """Unit vectors [N, width], each of a label that is taken to be turned by so many more quarters."""
+        turns = self.turner.turns(squares) if self.turner else torch.zeros(len(squares), device=self._device)
+        return self.reader.crops(upright(squares, turns + quarters * math.pi / 2, self.reader.size))
+
+    @property
+    def _device(self) -> torch.device:
+        return self.finder.head.weight.device
+
+
+def save_high_level(policy: Path, model: HighLevel) -> None:
+    """The description comes last, so a folder that has it is whole."""
+    folder = policy / HIGH_LEVEL
+    write_tensors(folder / WEIGHTS, model.state_dict(), step=0)
+    if isinstance(model.reader, SiglipReader):
+        model.reader.tokeniser.save(folder)
+    entries = {"format_version": FORMAT_VERSION, **to_plain(model.description)}
+    write_text(folder / DESCRIPTION, json.dumps(entries, indent=1))
+
+
+def read_description(policy: Path) -> Description:
+    path = policy / HIGH_LEVEL / DESCRIPTION
+    entries = read_json(path)
+    if (version := entries.pop("format_version", None)) != FORMAT_VERSION:
+        raise ActuoError(
+            f"{path} has format version {version}; this Actuo reads {FORMAT_VERSION}. Upgrade it."
+        )
+    return from_plain(Description, entries, str(path))
+
+
+def load_high_level(policy: Path) -> HighLevel:
+    description, folder = read_description(policy), policy / HIGH_LEVEL
+    with shapes_only():  # No tensor has a value until the file gives it one.
+        reader: Reader = ScratchReader()
+        if siglip := description.siglip:
+            reader = SiglipReader(Siglip(siglip), SiglipTokeniser(folder, siglip.length))
+        model = HighLevel(description, reader)
+    model.load_state_dict(read_tensors(folder / WEIGHTS, model.state_dict()), assign=True)
+    return model.eval()
