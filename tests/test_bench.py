@@ -1,14 +1,16 @@
 """`actuo bench` on tiny inputs. These check what is reported, never how fast this machine is."""
 
 import json
+import subprocess
 import sys
 
 import pytest
 from dataset_writers import demos, lerobot_v2
 
-from actuo.bench import CASES, footage, inference, loading, scaling
+from actuo.bench import CASES, commands, footage, inference, loading, scaling
 from actuo.bench.figures import Figure
-from actuo.cli import main
+from actuo.bench.untrained import untrained
+from actuo.cli import main, parse
 
 
 @pytest.fixture
@@ -16,7 +18,8 @@ def bench(capsys, monkeypatch):
     monkeypatch.setattr(footage, "MADE_UP", ((64, 96, 1),))
     monkeypatch.setattr(loading, "_STEADY_S", 0.1)
     monkeypatch.setattr(scaling, "_MAX_FEW", 1)
-    monkeypatch.setattr(inference, "_CALLS", 5)
+    monkeypatch.setattr(inference, "_CALLS", 2)
+    monkeypatch.setattr(inference, "_MAX_S", 600)
 
     def figures_of(*arguments):
         main(["bench", *map(str, arguments), "--json"])
@@ -47,11 +50,28 @@ def test_scaling_compares_distinct_episodes(bench, monkeypatch):
     assert [(figure["actuo"], figure["met"]) for figure in figures] == [(10, True), (10, False)]
 
 
-def test_inference_is_timed_locally_and_through_a_server(bench, tmp_path):
-    figures = bench("inference", "--policy", inference._untrained(tmp_path, "flow", "pusht-pixels"))
+def test_each_kind_of_call_is_timed_locally_and_through_a_server(bench, monkeypatch):
+    monkeypatch.setattr(inference, "SMALL", [("pi05", "arm", {})])
+    monkeypatch.setattr(inference, "_FOR_P99", 2)
+    figures = {measure: figure["actuo"] for (_, measure), figure in bench("inference").items()}
+    assert figures["local load, s"] > 0
+    assert figures["actuo serve ready, s"] > 0
     for way in ("local", "websocket"):
-        median, p99 = (figures["inference", f"{way} {name}, ms"]["actuo"] for name in ("median", "p99"))
-        assert 0 < median <= p99
+        assert 0 < figures[f"{way} median, ms"] <= figures[f"{way} p99, ms"]
+        assert {f"{way} median, continuing, ms", f"{way} median, with subtask, ms"} <= figures.keys()
+
+
+def test_every_timed_command_is_one_that_parses():
+    for command in commands.COMMANDS:
+        words = ["1" if word == "N" else word for word in command.split()]
+        assert type(parse(words)).__name__.lower() == words[0]
+
+
+def test_loading_a_policy_does_not_import_torchs_compiler(tmp_path):
+    """That would take longer than all the rest of loading a compact policy."""
+    runs = [untrained(tmp_path / name, name, inference._ARM) for name in ("flow", "pi05")]
+    script = "import sys, actuo\nfor run in sys.argv[1:]: actuo.load_policy(run)\nprint(*sys.modules)"
+    assert "torch._dynamo" not in subprocess.check_output([sys.executable, "-c", script, *runs], text=True)
 
 
 def test_startup_prints_a_table(capsys):

@@ -24,6 +24,8 @@ CASES = {
     "recording": "actuo.bench.recording:recording",
     "scaling": "actuo.bench.scaling:scaling",
     "inference": "actuo.bench.inference:inference",
+    "inference-large": "actuo.bench.inference:large",
+    "commands": "actuo.bench.commands:commands",
     "overhead": "actuo.bench.serving:overhead",
     "fleet": "actuo.bench.serving:fleet",
     "soak": "actuo.bench.serving_soak:soak",
@@ -35,12 +37,23 @@ CASES = {
     "diffusion": "actuo.bench.engine:diffusion",
     "decoding": "actuo.bench.engine:decoding",
     "running": "actuo.bench.running:running",
-    "collect": "actuo.bench.collect:collection",
+    "collect": "actuo.bench.commands:collection",
     "train-diffusion": "actuo.bench.training:diffusion",
     "train-pi05": "actuo.bench.training:pi05",
     "train-lora": "actuo.bench.training:lora",
-    "startup": "actuo.bench.startup:startup",
+    "startup": "actuo.bench.commands:startup",
 }
+# Each takes minutes, or gigabytes of memory, so it runs only when it is named.
+LONG = (
+    "scaling",
+    "inference-large",
+    "soak",
+    "hostile",
+    "pi05",
+    "train-diffusion",
+    "train-pi05",
+    "train-lora",
+)
 
 
 def run_cases(
@@ -51,7 +64,7 @@ def run_cases(
     policy: str | None,
     sequences: int,
 ) -> tuple[dict[str, object], list[Figure]]:
-    """A description of the machine, and the figures of the named cases, or else of all."""
+    """A description of the machine, and the figures of the named cases, or else of all but the long ones."""
     for name in (name for name in names if name not in CASES):
         raise ActuoError(f"There is no case {name!r}. {choices_hint(name, CASES)}")
     if not 1 <= history <= 64:
@@ -61,7 +74,7 @@ def run_cases(
     figures: list[Figure] = []
     with tempfile.TemporaryDirectory(prefix="actuo-bench-") as scratch:
         setup = Setup(Path(scratch), tuple(data), find_peer(peer), history, policy, sequences)
-        for name in dict.fromkeys(names or CASES):
+        for name in dict.fromkeys(names) or (name for name in CASES if name not in LONG):
             logger.info("Measuring %s.", name)
             figures += resolve_name(CASES[name])(setup)
     machine = {

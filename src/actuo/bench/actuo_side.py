@@ -1,6 +1,5 @@
-"""Actuo's measurements: `python -m actuo.bench.actuo_side JOBS REPLY`. Imports are outside every timing."""
+"""Actuo's side of the cases on data. Imports are outside every timing."""
 
-import json
 import re
 import sys
 import time
@@ -15,7 +14,6 @@ from actuo.bench import footage
 from actuo.data.describe import describe
 from actuo.data.formats import open_dataset
 from actuo.data.table import Table
-from actuo.errors import ActuoError
 
 
 def load(
@@ -34,7 +32,8 @@ def load(
 
     from actuo.batch import Shapes
     from actuo.codec import Codec, geometry
-    from actuo.training.loader import Loader, Samples
+    from actuo.training.loader import Loader
+    from actuo.training.samples import Samples
 
     import_module("actuo.data.formats.lerobot")
     began = time.perf_counter()
@@ -68,11 +67,3 @@ def _peak_mb() -> float | None:
     if sys.platform != "linux":
         return None
     return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e6
-
-
-if __name__ == "__main__":
-    try:
-        results = [globals()[job.pop("do")](**job) for job in json.loads(sys.argv[1])]
-    except ActuoError as error:
-        sys.exit(str(error))
-    Path(sys.argv[2]).write_text(json.dumps({"results": results}))

@@ -7,6 +7,7 @@ import torch
 
 from actuo.bench.figures import Figure
 from actuo.bench.setup import Job, Result, Setup
+from actuo.devices import has_bf16
 
 
 def pi05(setup: Setup) -> Iterator[Figure]:
@@ -16,7 +17,7 @@ def pi05(setup: Setup) -> Iterator[Figure]:
         setup.run_actuo, variables={"TRITON_CACHE_DIR": str(setup.new_folder())}, side="published"
     )
     first = measure(job)
-    yield from _beside_peer(setup, job, figure, "chunk", first, limit_ms=15, min_ratio=2)
+    yield from beside_peer(setup, job, figure, "chunk", first, limit_ms=15, min_ratio=2)
     if not first["fused"]:
         return
     second = measure(job | {"breadth": True})
@@ -34,7 +35,7 @@ def pi05(setup: Setup) -> Iterator[Figure]:
 def diffusion(setup: Setup) -> Iterator[Figure]:
     job, figure = {"do": "chunk", "family": "diffusion"}, partial(Figure, "diffusion", "paper size, DDIM-10")
     ours = setup.run_actuo(job | {"breadth": True}, side="published")
-    yield from _beside_peer(setup, job, figure, "chunk", ours, 6, 5 if ours["precision"] == "bf16" else 2)
+    yield from beside_peer(setup, job, figure, "chunk", ours, 6, 5 if ours["precision"] == "bf16" else 2)
     if ours["fused"]:
         yield figure("batch 8, chunks/s", 8000 / ours["batch_8_ms"])
         yield figure("guided chunk, ms", ours["guided_ms"])
@@ -42,10 +43,10 @@ def diffusion(setup: Setup) -> Iterator[Figure]:
 
 def decoding(setup: Setup) -> Iterator[Figure]:
     job, figure = {"do": "decoding"}, partial(Figure, "decoding", "SmolVLM2-256M, beside transformers")
-    yield from _beside_peer(setup, job, figure, "token", setup.run_actuo(job, side="published"), None, 2)
+    yield from beside_peer(setup, job, figure, "token", setup.run_actuo(job, side="published"), None, 2)
 
 
-def _beside_peer(
+def beside_peer(
     setup: Setup,
     job: Job,
     figure: partial[Figure],
@@ -57,8 +58,11 @@ def _beside_peer(
     """`limit_ms` is for an H100."""
     theirs = setup.run_lerobot([job], side="published_peer")[0].get("ms")
     limit = limit_ms if torch.cuda.is_available() else None
-    yield figure(f"{unit}, ms", ours["ms"], theirs, limit=limit, note=_note(ours))
+    yield figure(f"{unit}, ms", ours["ms"], theirs, limit=limit, note=ours.get("note") or _note(ours))
     yield figure(f"{unit}s/s", 1000 / ours["ms"], theirs and 1000 / theirs, min_ratio=min_ratio)
+    if theirs and not torch.cuda.is_available() and has_bf16(torch.device("cpu")):
+        [rounded] = setup.run_lerobot([job | {"bf16": True}], side="published_peer")
+        yield figure(f"{unit}s/s", 1000 / ours["ms"], 1000 / rounded["ms"], note="the peer set to bf16")
 
 
 def _note(result: Result) -> str:

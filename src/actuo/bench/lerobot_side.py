@@ -1,12 +1,8 @@
-"""LeRobot's measurements: `PYTHON lerobot_side.py JOBS REPLY`. It runs in LeRobot's environment, so it
-imports nothing of Actuo's. Imports are outside every timing."""
+"""LeRobot's side of the cases on data, run in its own environment. Imports are outside every timing."""
 
 import json
-import os
-import sys
 import time
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +13,9 @@ from lerobot.datasets import video_utils
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
 from torch.utils.data import DataLoader, Subset
 
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+from actuo.parallel import cores
+
+CORES = cores()
 _TRIAL_BATCH = 8  # Small, so that a short trial ends on time.
 
 
@@ -112,10 +110,3 @@ def record(path: str, pictures: str, length: int, fps: int, mode: str) -> dict[s
         dataset.save_episode()
     dataset.finalize()
     return {"seconds": time.perf_counter() - began}
-
-
-if __name__ == "__main__":
-    results = [globals()[job.pop("do")](**job) for job in json.loads(sys.argv[1])]
-    Path(sys.argv[2]).write_text(
-        json.dumps({"results": results, "versions": {"lerobot": version("lerobot")}})
-    )

@@ -1,20 +1,18 @@
-"""Actuo's side of the cases on the published sizes: `python -m actuo.bench.published JOBS REPLY`.
+"""Actuo's side of the cases on the published sizes.
 
 Weights and inputs are random, which changes no time. No dataset, simulator or network is needed.
 """
 
-import json
-import sys
 import time
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
 from actuo.batch import Shapes
+from actuo.bench.sides import DECODED_TOKENS, PROMPT_TOKENS, QuickWeights, median_ms
 from actuo.checkpoint import Manifest
 from actuo.codec import Codec
 from actuo.codec.language import Wording
@@ -35,10 +33,8 @@ from actuo.nn.vit import VitConfig, siglip_layers
 from actuo.policy import LocalPolicy
 from actuo.tokens import Vocabulary
 
-PROMPT_TOKENS, DECODED_TOKENS = 48, 32
 _SERVED_BATCH = 32  # The most that `actuo serve` prepares for by default.
-_CALLS, _MAX_S = 100, 10.0
-_SMOLVLM2 = BackboneConfig(
+SMOLVLM2 = BackboneConfig(
     VitConfig(siglip_layers(768, 12, 3072, 12), patch=16, grid=32),
     TransformerConfig(576, 30, 1536, 9, 3, 64, "rms", "silu", rope_base=1e5, eps=1e-5),
     vocabulary=49_280,
@@ -52,7 +48,7 @@ _SMOLVLM2 = BackboneConfig(
 def chunk(family: str, precision: Precision = "auto", breadth: bool = False) -> dict[str, Any]:
     """Milliseconds per `infer`, and seconds until ready. On a GPU, `breadth` adds other kinds of call."""
     manifest = _pi05(PALIGEMMA) if family == "pi05" else _diffusion()
-    model = _random_model(manifest)
+    model = random_model(manifest)
     began = time.perf_counter()
     engine = Engine(model, pick_device(), precision)
     policy = LocalPolicy(manifest, engine)
@@ -63,11 +59,11 @@ def chunk(family: str, precision: Precision = "auto", breadth: bool = False) -> 
         "fused": engine.fused,
     }
     observe = _observations(manifest)
-    result |= {"ms": _median_ms(lambda: partial(policy.infer, observe())), "deviation": engine.deviation}
+    result |= {"ms": median_ms(lambda: partial(policy.infer, observe())), "deviation": engine.deviation}
     if breadth and engine.fused:
         running = {"committed": policy.infer(observe())["actions"][:4]}
-        result["guided_ms"] = _median_ms(lambda: partial(policy.infer, observe() | running))
-        result["batch_8_ms"] = _median_ms(
+        result["guided_ms"] = median_ms(lambda: partial(policy.infer, observe() | running))
+        result["batch_8_ms"] = median_ms(
             lambda: partial(policy.infer_batch, [observe() for _ in range(8)], range(8))
         )
         if family == "pi05":
@@ -80,8 +76,8 @@ def chunk(family: str, precision: Precision = "auto", breadth: bool = False) -> 
 
 def decoding() -> dict[str, Any]:
     """Milliseconds per token, for a model of SmolVLM2-256M's sizes."""
-    manifest = _pi05(_SMOLVLM2)
-    engine = Engine(_random_model(manifest), pick_device())
+    manifest = _pi05(SMOLVLM2)
+    engine = Engine(random_model(manifest), pick_device())
     return {"ms": _token_ms(manifest, engine), "precision": engine.precision, "fused": engine.fused}
 
 
@@ -91,21 +87,10 @@ def _token_ms(manifest: Manifest, engine: Engine) -> float:
     observation = codec.encode(codec.read(_observations(manifest)()), manifest.language)
     rule = Rule(slice(0, rows), torch.arange(rows), torch.ones(rows, dtype=torch.int64), 1 + DECODED_TOKENS)
     one, all_of_them = (
-        _median_ms(lambda count=count: partial(engine.decode, observation, rule, torch.tensor([count])))  # type: ignore[misc]
+        median_ms(lambda count=count: partial(engine.decode, observation, rule, torch.tensor([count])))  # type: ignore[misc]
         for count in (1, rule.limit)
     )
     return (all_of_them - one) / DECODED_TOKENS
-
-
-def _median_ms(new_call: Callable[[], Callable[[], object]]) -> float:
-    """Of calls that `new_call` makes ready, each on fresh inputs. The first is not counted."""
-    new_call()()
-    times: list[float] = []
-    while len(times) < _CALLS and (sum(times) < _MAX_S or not times):
-        call, began = new_call(), time.perf_counter()
-        call()
-        times.append(time.perf_counter() - began)
-    return 1000 * float(np.median(times))
 
 
 def _pi05(backbone: BackboneConfig) -> Manifest:
@@ -132,12 +117,12 @@ def _codec(shapes: Shapes, actions: int) -> Codec:
     return Codec(embodiment, shapes, "range", state, action, (0.0,) * actions, tuple(range(shapes.cameras)))
 
 
-def _random_model(manifest: Manifest) -> Any:
-    with torch.device(pick_device()):
+def random_model(manifest: Manifest) -> Any:
+    with torch.device(pick_device()), QuickWeights():
         model = manifest.build_model()
-    for weight in model.parameters():
-        if not weight.any():  # Layers that start at zero would hide the rest from the engine's check.
-            torch.nn.init.normal_(weight, std=0.3 / weight[0].numel() ** 0.5)
+        for weight in model.parameters():
+            if not weight[:1].any():  # Layers that start at zero would hide the rest from the engine's check.
+                torch.nn.init.normal_(weight, std=0.3 / weight[0].numel() ** 0.5)
     return model
 
 
@@ -160,8 +145,3 @@ def _observations(manifest: Manifest) -> Callable[[], dict[str, Any]]:
     ):
         prompt += " go"
     return observe
-
-
-if __name__ == "__main__":
-    results = [globals()[job.pop("do")](**job) for job in json.loads(sys.argv[1])]
-    Path(sys.argv[2]).write_text(json.dumps({"results": results}))

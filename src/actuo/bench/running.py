@@ -3,23 +3,17 @@
 from collections.abc import Iterator
 from contextlib import nullcontext
 from functools import partial
-from pathlib import Path
-
-import numpy as np
 
 from actuo.bench.figures import Figure
 from actuo.bench.setup import Setup
+from actuo.bench.untrained import untrained
 from actuo.control import load_arm
-from actuo.data.recording.recorder import Recorder
 from actuo.embodiment import Embodiment, Part
 from actuo.loading import load_policy
-from actuo.recipes import Choices, make_plan
 from actuo.runtime.inference import Lanes, in_own_process
 from actuo.runtime.opening import open_robot
 from actuo.runtime.plant import ControlledRobot
 from actuo.runtime.session import Programme, Session
-from actuo.training.sources import open_sources
-from actuo.training.trainer import Machine, train
 
 _ROBOT = Embodiment(
     "panda", (Part("action", size=7, unit="rad"),), (Part("state", size=7, unit="rad"),), fps=50
@@ -28,7 +22,9 @@ _ROBOT = Embodiment(
 
 def running(setup: Setup) -> Iterator[Figure]:
     """The policy's own process is what `actuo run` uses. A thread shows what that is worth."""
-    load = partial(load_policy, _barely_trained(setup), device="cpu")
+    # It stays near home, since actions are kept within the range of its data.
+    source = untrained(setup.new_folder(), "flow", _ROBOT, near=load_arm("panda").home)
+    load = partial(load_policy, source, device="cpu")
     policy = load()
     for place, opening in (
         ("own process", in_own_process(load)),
@@ -45,16 +41,3 @@ def running(setup: Setup) -> Iterator[Figure]:
         yield Figure(
             "running", subject, "50 Hz steps missed or held", steps["missed"] + summary["held"], note=note
         )
-
-
-def _barely_trained(setup: Setup) -> Path:
-    """A compact flow policy. It stays near home, since actions are kept within the range of its data."""
-    data, run, home = setup.new_folder(), setup.new_folder(), load_arm("panda").home
-    with Recorder(data, embodiment=_ROBOT) as recorder:
-        for episode in np.random.default_rng(0).uniform(-0.02, 0.02, (2, 32, 2, 7)):
-            for state, action in home + episode:
-                recorder.add({"state": state, "action": action})
-            recorder.save_episode()
-    sources = open_sources([str(data)])
-    train(make_plan("flow", sources, Choices(steps=1)), sources, run, Machine())
-    return run

@@ -17,7 +17,7 @@ from actuo.errors import ActuoError
 if TYPE_CHECKING:
     from actuo.bench.footage import Footage
 
-Job = Mapping[str, Any]  # `do` names a function of the side's script, and the rest are its arguments.
+Job = Mapping[str, Any]  # `do` names a function of the side's module, and the rest are its arguments.
 Result = dict[str, Any]
 
 _DEFAULT_PEER = Path(".venv-peers/bin/python")
@@ -57,22 +57,21 @@ class Setup:
         self, job: Job, variables: Mapping[str, str] | None = None, side: str = "actuo_side"
     ) -> Result:
         """In a fresh process, so that nothing is left open or remembered from the measurement before."""
-        return self._run([sys.executable, "-m", f"actuo.bench.{side}"], [job], variables or {})["results"][0]
+        return self._run(sys.executable, side, [job], variables or {})["results"][0]
 
     def run_lerobot(self, jobs: Sequence[Job], side: str = "lerobot_side") -> list[Result]:
         """Each job's result, which is empty where there is no peer. One process runs them all."""
         if self.peer is None:
             return [{} for _ in jobs]
-        script = str(Path(__file__).with_name(f"{side}.py"))
         variables = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(self.scratch / "hub")}
-        reply = self._run([self.peer, "-P", script], jobs, variables)
+        reply = self._run(self.peer, side, jobs, variables)
         self.peer_versions = reply["versions"]
         return reply["results"]
 
-    def _run(self, command: list[str], jobs: Sequence[Job], variables: Mapping[str, str]) -> Result:
+    def _run(self, python: str, side: str, jobs: Sequence[Job], variables: Mapping[str, str]) -> Result:
         reply = self.new_folder()  # Not standard output, to which codecs print.
         process = subprocess.run(
-            [*command, json.dumps(jobs, default=str), str(reply)],
+            [python, "-P", Path(__file__).with_name("jobs.py"), side, json.dumps(jobs, default=str), reply],
             env={**os.environ, **variables},
             stdin=subprocess.DEVNULL,
             capture_output=True,
@@ -81,8 +80,6 @@ class Setup:
         )
         if process.returncode or not reply.exists():
             reason = process.stderr.strip().rpartition("\n")[2] or f"exit status {process.returncode}"
-            advice = " To measure Actuo alone, give --peer none." if command[0] == self.peer else ""
-            raise ActuoError(
-                f"The measurement under {command[0]} failed: {reason[:600].rstrip('.')}.{advice}"
-            )
+            advice = " To measure Actuo alone, give --peer none." if python == self.peer else ""
+            raise ActuoError(f"The measurement under {python} failed: {reason[:600].rstrip('.')}.{advice}")
         return json.loads(reply.read_bytes())

@@ -1,21 +1,18 @@
-"""Training steps through the real learner, with random weights and made-up batches.
+"""Training steps through the real learner, with random weights and made-up batches."""
 
-Each is timed in a process of its own: `python -m actuo.bench.training JOBS REPLY`.
-"""
-
-import json
 import logging
 import statistics
-import sys
 import time
 from collections.abc import Iterator
-from pathlib import Path
+from functools import partial
 
 import torch
 
 from actuo.batch import Batch, Observation, Shapes
+from actuo.bench.engine import beside_peer
 from actuo.bench.figures import Figure
 from actuo.bench.setup import Result, Setup
+from actuo.bench.sides import PROMPT_TOKENS, QuickWeights
 from actuo.devices import pick_device
 from actuo.models import Diffusion, Model, Pi05
 from actuo.models.chunk import NetworkConfig
@@ -39,18 +36,15 @@ PAPER_DIFFUSION = DiffusionConfig(
 PAPER_PI05 = Pi05Config(PALIGEMMA, GEMMA_300M)
 _PUSHT = Shapes(state=2, action=2, cameras=1, history=2, horizon=16, image_size=96)
 _TWO_VIEWS = Shapes(state=32, action=32, cameras=2, history=1, horizon=50, image_size=224, instruction=True)
-_PROMPT_TOKENS, _LORA_RANK = 48, 16
+_LORA_RANK = 16
 _PI05_GB = 70  # Of GPU memory, for full fine-tuning.
 
 
 def diffusion(setup: Setup) -> Iterator[Figure]:
-    size, on_gpu = 64, torch.cuda.is_available()
-    job = {"batch_size": size, "steps": 50 if on_gpu else 3}
-    ours = setup.run_actuo({"do": "time_diffusion", **job}, side="training")
-    [theirs] = setup.run_lerobot([job], side="training_lerobot")
-    case, ms, their_ms = ("train-diffusion", f"paper size, batch {size}"), ours["ms"], theirs.get("ms")
-    yield Figure(*case, "step, ms", ms, their_ms, limit=15 if on_gpu else None, note=ours["note"])
-    yield Figure(*case, "samples/s", 1000 * size / ms, their_ms and 1000 * size / their_ms, min_ratio=2)
+    job = {"do": "time_diffusion", "batch_size": 64}
+    figure = partial(Figure, "train-diffusion", "paper size, batch 64")
+    ours = setup.run_actuo(job | {"steps": 50 if torch.cuda.is_available() else 3}, side="training")
+    yield from beside_peer(setup, job, figure, "step", ours, limit_ms=15, min_ratio=2)
 
 
 def pi05(setup: Setup) -> Iterator[Figure]:
@@ -69,7 +63,7 @@ def lora(setup: Setup) -> Iterator[Figure]:
 
 
 def time_diffusion(batch_size: int, steps: int) -> Result:
-    with pick_device():
+    with pick_device(), QuickWeights():
         model = Diffusion(PAPER_DIFFUSION, _PUSHT)
     return time_steps(model, Schedule(200_000, batch_size, 1e-4, 1e-6, warmup=500, ema=0.9999), steps)
 
@@ -116,7 +110,7 @@ def made_up_batch(shapes: Shapes, size: int) -> Batch:
         state_mask=real(shapes.state),
         images=torch.randint(256, frames, dtype=torch.uint8),
         camera_mask=real(shapes.cameras),
-        prompt=torch.randint(1, 256, (size, _PROMPT_TOKENS * shapes.instruction)),
+        prompt=torch.randint(1, 256, (size, PROMPT_TOKENS * shapes.instruction)),
         tags=torch.zeros(size, 2, dtype=torch.int64),
         action_mask=real(shapes.action),
     )
@@ -129,8 +123,3 @@ def _has_gpu(case: str, gigabytes: int) -> bool:
         return True
     logger.info("%s is not measured: it needs a GPU with %d GB.", case, gigabytes)
     return False
-
-
-if __name__ == "__main__":
-    results = [globals()[job.pop("do")](**job) for job in json.loads(sys.argv[1])]
-    Path(sys.argv[2]).write_text(json.dumps({"results": results}))

@@ -12,9 +12,10 @@ class Bench:
     """Measure Actuo's speed on this machine, beside LeRobot's where that is installed."""
 
     cases: Annotated[Positional[tuple[str, ...]], arg(metavar="CASE")] = ()
-    """By default all. Data: warm, first-pass, streaming, recording, scaling, collect, fast. Policies:
-    inference, pi05, diffusion, decoding. Training: train-diffusion, train-pi05, train-lora. Server: overhead,
-    fleet, soak. Control: tracking, tick, hostile, running. And startup."""
+    """Data: warm, first-pass, streaming, recording, scaling*, collect, fast. Policies: inference,
+    inference-large*, diffusion, decoding, pi05*. Training: train-diffusion*, train-pi05*, train-lora*.
+    Server: overhead, fleet, soak*. Control: tracking, tick, hostile*, running. And commands, startup. By
+    default all but the long ones (*)."""
     data: Annotated[tuple[str, ...], arg(metavar="DATA")] = ()
     """Datasets with a camera; LeRobot reads only v3.0. By default, made-up video at 96x96 and 640x480."""
     peer: Annotated[str | None, arg(metavar="PYTHON")] = None
@@ -22,7 +23,7 @@ class Bench:
     history: int = 2
     """Frames in each training sample."""
     policy: str | None = None
-    """A run folder for `inference`, in place of the Push-T presets with random weights."""
+    """A run folder for `inference` and `fleet`, in place of the presets with random weights."""
     sequences: int = 300
     """Target sequences for `hostile`."""
     json: FlagCreatePairsOff[bool] = False

@@ -53,6 +53,8 @@ class Pointers(nn.Module):
 
 def smooth_positions(grid: int, width: int) -> Tensor:
     """[grid², width]: random mixes of x and y, from which attending to a patch tells where it is."""
+    if torch.get_default_device().type == "meta":  # Arithmetic there would import torch's compiler.
+        return torch.empty(grid**2, width)
     return (_places(grid) @ torch.randn(2, width) + 2 * torch.pi * torch.rand(width)).sin()
 
 
