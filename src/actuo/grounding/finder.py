@@ -16,6 +16,7 @@ _OVERVIEW = Framing(192, 192, stretch=True)
 _CELLS = 24  # A side of the finder's heatmap.
 _FOUND_ABOVE = 0.3  # A thing too many costs a reading, but one too few is never picked.
 _TURNER_SIZE = (64, 64)
+_SURE_FROM = 0.85  # A direction's length. It is near 1 for a label of a known layout, and less for others.
 
 
 def overview(picture: np.ndarray) -> Tensor:
@@ -75,11 +76,12 @@ class Turner(nn.Module):
     def forward(self, crops: Tensor) -> Tensor:
         return self.head(self.backbone(centred(crops)).flatten(1))
 
-    def turns(self, squares: Tensor) -> Tensor:
-        """[N] radians, clockwise from upright."""
+    def turns(self, squares: Tensor) -> tuple[Tensor, Tensor]:
+        """[N] radians, clockwise from upright, and whether each may as well be half a turn out."""
         told = self(upright(squares, torch.zeros(len(squares), device=squares.device), _TURNER_SIZE))
         axes = torch.atan2(told[:, 1], told[:, 0]) / 2
-        return axes + math.pi * (axes.cos() * told[:, 2] + axes.sin() * told[:, 3] < 0)
+        along = axes.cos() * told[:, 2] + axes.sin() * told[:, 3]
+        return axes + math.pi * (along < 0), along.abs() < _SURE_FROM
 
     def loss(self, squares: Tensor, turns: Tensor) -> Tensor:
         """Each is shown at a new angle."""

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -25,7 +26,6 @@ from actuo.weights import read_tensors, shapes_only, write_tensors
 
 FORMAT_VERSION = 1
 DESCRIPTION = "high_level.json"
-_QUARTERS = (0, 2, 1, 3)  # Further turns at which labels are read, until one matches.
 
 
 @dataclass(frozen=True)
@@ -66,16 +66,26 @@ class HighLevel(nn.Module):
         if not len(boxes):
             return None
         squares = squares_around(picture, boxes).to(self._device)
-        for quarters in _QUARTERS:
-            matches = self.read(squares, quarters) @ self._name(name)
+        for quarters in (0, 2) if self.turner else (0, 2, 1, 3):  # Further turns, until a label matches.
+            matches = self.match(squares, [name], quarters)[:, 0]
             if matches.max() >= self.description.least_match:
                 return boxes[int(matches.argmax())]
         return None
 
-    def read(self, squares: Tensor, quarters: int = 0) -> Tensor:
-        """Unit vectors [N, width], each of a label that is taken to be turned by so many more quarters."""
-        turns = self.turner.turns(squares) if self.turner else torch.zeros(len(squares), device=self._device)
-        return self.reader.crops(upright(squares, turns + quarters * math.pi / 2, self.reader.size))
+    def match(self, squares: Tensor, names: Sequence[str], quarters: int = 0) -> Tensor:
+        """Cosines [squares, names]. A label is read both ways up where the turner is in doubt."""
+        turns, doubted = torch.zeros(len(squares), device=self._device), None
+        if self.turner:
+            turns, doubted = self.turner.turns(squares)
+        turns, named = (
+            turns + quarters * math.pi / 2,
+            torch.stack([self._name(name) for name in names], dim=1),
+        )
+        matches = self.reader.crops(upright(squares, turns, self.reader.size)) @ named
+        if doubted is not None and doubted.any():
+            others = self.reader.crops(upright(squares[doubted], turns[doubted] + math.pi, self.reader.size))
+            matches[doubted] = matches[doubted].maximum(others @ named)
+        return matches
 
     @property
     def _device(self) -> torch.device:

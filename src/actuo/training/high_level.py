@@ -181,7 +181,7 @@ def _least_match(model: HighLevel, labelled: Labelled, device: torch.device) -> 
         squares_around(read_picture(path, str(path)), np.array([box[1:]]))
         for path, box in (things[name] for name in names)
     ]
-    matches = model.read(torch.cat(squares).to(device)) @ model.reader.names(names).T
+    matches = model.match(torch.cat(squares).to(device), names)
     own = torch.eye(len(names), dtype=torch.bool, device=device)
     found = own[matches.argmax(dim=0)].diagonal().sum()
     logger.info("Among %d of its pictured labels, the high level finds that of %d names.", len(names), found)
