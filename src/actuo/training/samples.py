@@ -1,5 +1,6 @@
 """Frames and image-text examples as training samples."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
@@ -39,6 +40,7 @@ class Frames:
         self._codec = codec
         cameras = codec.embodiment.cameras
         self._stores = [FrameStore(table.episodes, c.key, codec.shapes.frame, advance) for c in cameras]
+        self._kept: np.ndarray | None = None  # uint8 [rows, cameras, P, P, 3]
         self._present = np.array([[c.key in e.cameras for c in cameras] for e in table.episodes], dtype=bool)
         self._dropout = _CAMERA_DROPOUT * np.array([camera.optional for camera in cameras], dtype=bool)
 
@@ -48,6 +50,14 @@ class Frames:
     @property
     def streams(self) -> bool:
         return any(store.streams for store in self._stores)
+
+    @property
+    def image_bytes(self) -> int:
+        return len(self) * len(self._stores) * math.prod(self._codec.shapes.frame.size) * 3
+
+    def keep_images(self) -> None:
+        """In memory, where a batch's are one copy. From the cache they are a file read for each sample."""
+        self._kept = self._images(np.arange(len(self))[:, None])[:, 0]
 
     def _readings(self, rows: np.ndarray, texts: list[str], generator: np.random.Generator) -> Readings:
         past = self.table.past(rows, self._codec.shapes.history)
@@ -64,6 +74,8 @@ class Frames:
 
     def _images(self, rows: np.ndarray) -> np.ndarray:
         """Rows [B, T] to uint8 [B, T, cameras, P, P, 3]."""
+        if self._kept is not None:
+            return self._kept.take(rows, axis=0)
         if len(self._stores) == 1:  # A copy into fresh memory would cost more than reading the frames.
             return self._stores[0].take(rows)[:, :, None]
         images = np.empty((*rows.shape, len(self._stores), *self._codec.shapes.frame.size, 3), np.uint8)
