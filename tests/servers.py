@@ -10,6 +10,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
 import pytest
+import uvloop
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
@@ -32,7 +33,7 @@ def serving(policy, port=0, api_key=None, **options):
             await asyncio.wrap_future(stopping)
 
     with ThreadPoolExecutor(1) as thread:
-        server = thread.submit(asyncio.run, run())
+        server = thread.submit(uvloop.run, run())
         server.add_done_callback(lambda _: started.done() or started.set_exception(server.exception()))
         try:
             yield started.result()

@@ -18,6 +18,11 @@ NO_ANSWERS = (
 )
 
 
+def is_address(source: object) -> bool:
+    """Whether a policy's source is a server."""
+    return str(source).startswith(("ws://", "wss://"))
+
+
 def check_is_mapping(observation: object) -> None:
     if not isinstance(observation, Mapping):
         raise ActuoError(f"An observation is a dict of names to values, not {type(observation).__name__}.")
@@ -75,7 +80,10 @@ class Policy(ABC):
     def prepare(
         self, observation: Mapping[str, Any], *, seed: int | None = None, noise: np.ndarray | None = None
     ) -> Any:
-        """Checks one request and readies it for `infer_prepared`."""
+        """Checks one request and readies it for `infer_prepared`.
+
+        If the result has a true `is_slow`, a server runs it on a second thread, where no chunk waits for it.
+        """
         return partial(self.infer, observation, seed=seed, noise=noise)
 
     def infer_prepared(self, requests: Sequence[Any]) -> list[dict[str, Any] | ActuoError]:
@@ -97,8 +105,18 @@ class Policy(ABC):
 
     def warm_up(self, max_batch: int = 1) -> None:
         """Does now whatever would slow the first calls, for batches of up to `max_batch`."""
+        self.check()
+
+    def check(self) -> None:
+        """Raises if the policy fails even on a blank observation."""
         for embodiment in self.embodiments.values():
-            self.infer(blank_observation(embodiment, self.metadata["history"], self.metadata["image_size"]))
+            self.infer(self.blank_for(embodiment))
+
+    def blank_for(self, embodiment: Embodiment) -> dict[str, Any]:
+        """An observation that holds nothing, and that this policy takes."""
+        blank = blank_observation(embodiment, self.metadata["history"], self.metadata["image_size"])
+        known = self.metadata.get("wordings")  # A policy that lists them refuses any other prompt.
+        return blank | {"prompt": known[0]} if known else blank
 
     @property
     def embodiments(self) -> dict[str, Embodiment]:

@@ -5,7 +5,7 @@ from typing import Literal
 
 from actuo.embodiment.declaring import declare
 from actuo.errors import ActuoError
-from actuo.interface import Policy
+from actuo.interface import Policy, is_address
 
 
 def load_policy(
@@ -32,7 +32,7 @@ def load_policy(
     is_file = isinstance(embodiment, Path) or str(embodiment).lower().endswith(".toml")
     name = None if is_file or embodiment is None else str(embodiment)
     policy: Policy
-    if str(source).startswith(("ws://", "wss://")):
+    if is_address(source):
         from actuo.remote.client import RemotePolicy
 
         if sampling or device or tokenizer or lerobot_version or precision != "auto" or not fused:

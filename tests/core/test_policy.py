@@ -162,7 +162,7 @@ def test_prompts_differ_by_words_alone_and_are_never_cut():
 
 def test_the_robots_side_imports_none_of_the_extras():
     code = (
-        "import sys, actuo.client, actuo.executor, actuo.embodiment.adapter, actuo.loading;"
+        "import sys, actuo.remote.client, actuo.executor, actuo.embodiment.adapter, actuo.loading;"
         "print(*{'torch', 'av', 'zarr', 'pyarrow', 'PIL'} & sys.modules.keys())"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""

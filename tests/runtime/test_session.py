@@ -20,8 +20,9 @@ from synthetic import ACTUO, run
 from websockets.sync.server import serve
 
 import actuo
-from actuo import ActuoError, wire
-from actuo.client import RemotePolicy
+from actuo import ActuoError
+from actuo.remote import wire
+from actuo.remote.client import RemotePolicy
 from actuo.runtime import Reading
 from actuo.runtime.inference import Lanes, PolicyEnded, call_aside, in_own_process
 from actuo.runtime.plant import ControlledRobot
@@ -121,8 +122,8 @@ def test_a_server_that_stops_reading_blocks_neither_a_call_nor_closing():
 
 
 def test_a_silently_lost_connection_is_opened_again(monkeypatch):
-    monkeypatch.setattr("actuo.client._PING_AFTER_S", 0.05)
-    monkeypatch.setattr("actuo.client._PONG_S", 1)
+    monkeypatch.setattr("actuo.remote.client._PING_AFTER_S", 0.05)
+    monkeypatch.setattr("actuo.remote.client._PONG_S", 1)
     finished, connections = threading.Event(), []
 
     def converse(connection):
@@ -307,7 +308,7 @@ def test_a_signal_stops_the_command_smoothly_and_it_never_imports_torch(tmp_path
             out, errors = process.communicate(timeout=60)
     assert process.returncode == 0, errors
     assert json.loads(out)["limit_violations"] == 0
-    positions = np.array(json.loads(errors.partition("commands ")[2]))
+    positions = np.array(json.loads(errors.partition("commands ")[2].splitlines()[0]))
     assert positions[-1, 0] == positions[-2, 0] > 0
     assert np.abs(np.diff(positions, 2, axis=0)).max() * 200**2 <= 40
 

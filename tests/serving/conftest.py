@@ -4,8 +4,8 @@ import pytest
 from servers import PATIENCE_S, wait_until
 
 import actuo
-from actuo import wire
 from actuo.bench.serving_parts import read_metrics
+from actuo.remote import wire
 
 
 @pytest.fixture(autouse=True)

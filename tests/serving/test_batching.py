@@ -10,9 +10,10 @@ import pytest
 from servers import PATIENCE_S, close_code, get, greeted, refusal, serving, wait_until
 from websockets.exceptions import InvalidStatus
 
-from actuo import ActuoError, wire
+from actuo import ActuoError
 from actuo.bench.serving_parts import read_metrics
-from actuo.client import RemotePolicy
+from actuo.remote import wire
+from actuo.remote.client import RemotePolicy
 from actuo.serving import batcher
 
 
@@ -155,7 +156,8 @@ def test_requests_sent_without_waiting_are_answered_in_order(policy, frame, chec
     with serving(policy) as address, greeted(address) as client:
         for number in range(8):  # Every other one is large, and so is prepared on another thread.
             padding = {"unused": np.zeros(number % 2 * (1 << 20), np.uint8), wire.SEED_KEY: number}
-            client.send(wire.pack(observation(frame, number) | padding))
+            message = wire.pack(observation(frame, number) | padding)
+            client.send([message[:9], message[9:]] if number % 3 else message)  # Some are in fragments.
         for number in range(8):
             check(client, number)
 
@@ -179,7 +181,9 @@ def test_slow_inference_blocks_no_ping_or_health_check_and_a_late_reply_is_never
         np.testing.assert_allclose(remote.infer(frame, seed=2)["actions"], expected, atol=1e-5)
 
 
-def test_a_drain_answers_what_it_has_and_lets_nobody_in(policy, gated, ask, check, stack, wait_for_metric):
+def test_a_drain_answers_what_it_has_and_lets_nobody_in(
+    policy, frame, gated, ask, check, stack, wait_for_metric
+):
     server = stack.enter_context(ExitStack())
     address = server.enter_context(serving(policy, drain_s=PATIENCE_S))
     with ThreadPoolExecutor() as pool, gated(policy) as gate:
@@ -187,6 +191,12 @@ def test_a_drain_answers_what_it_has_and_lets_nobody_in(policy, gated, ask, chec
         gate.wait_until_reached()
         clients.append(ask(address, 1))
         wait_for_metric(address, "actuo_queued_requests", 1)
+        held, second = (
+            read_metrics(address)["actuo_buffered_bytes"],
+            observation(frame, 3) | {wire.SEED_KEY: 3},
+        )
+        clients[0].send(wire.pack(second))
+        wait_until(lambda: read_metrics(address)["actuo_buffered_bytes"] > held)
         stopped = pool.submit(server.close)
         wait_until(lambda: get(address, "/readyz")[0] == 503)
         assert get(address, "/healthz")[0] == 200
@@ -195,6 +205,7 @@ def test_a_drain_answers_what_it_has_and_lets_nobody_in(policy, gated, ask, chec
         gate.open()
         for number, client in enumerate(clients):
             check(client, number)
+        check(clients[0], 3)
         assert [close_code(client) for client in (*clients, idle)] == [1001] * 3
         stopped.result(PATIENCE_S)
 

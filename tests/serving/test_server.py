@@ -13,9 +13,10 @@ from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
 import actuo
-from actuo import ActuoError, wire
+from actuo import ActuoError
 from actuo.bench.serving_parts import read_metrics
 from actuo.evaluation.open_loop import evaluate_on_data
+from actuo.remote import wire
 
 
 def tagged(array):
@@ -73,6 +74,16 @@ def test_a_bad_message_gets_text_and_a_close_and_the_server_stays_up(policy, fra
         assert (reason in text, len(text) <= 4000, code) == (True, True, 1011)
         with actuo.load_policy(address) as remote:
             assert remote.infer(frame)["actions"].shape == (16, 2)
+
+
+@pytest.mark.parametrize("side", [224, 1024, 3000])
+def test_a_picture_of_any_size_arrives_whole(policy, frame, side):
+    frame |= {"top": np.random.default_rng(0).integers(256, size=(side, side + 1, 3), dtype=np.uint8)}
+    expected, prepare, seen = policy.infer(frame, seed=0)["actions"], policy.prepare, []
+    with serving(policy) as address, actuo.load_policy(address) as remote:
+        policy.prepare = lambda given, **more: seen.append(given["top"]) or prepare(given, **more)
+        np.testing.assert_array_equal(remote.infer(frame, seed=0)["actions"], expected)
+    assert np.array_equal(*seen, frame["top"])
 
 
 def test_an_oversized_message_is_refused(policy, monkeypatch):

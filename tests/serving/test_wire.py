@@ -2,7 +2,8 @@ import msgpack
 import numpy as np
 import pytest
 
-from actuo import ActuoError, wire
+from actuo import ActuoError
+from actuo.remote import wire
 
 
 @pytest.mark.parametrize(
@@ -24,6 +25,20 @@ def test_an_array_travels_in_c_order_whatever_its_layout(array):
     arrived = wire.unpack(message)["a"]
     np.testing.assert_array_equal(arrived, array, strict=True)
     assert arrived.flags.writeable
+
+
+@pytest.mark.parametrize("dtype", ["u1", ">f4", "U3", "?"])
+def test_a_message_in_parts_is_the_same_message_and_shares_its_large_arrays(dtype):
+    large = np.random.default_rng(0).integers(3, size=(301, 303)).astype(dtype)
+    message = {"a": large, "prompt": "go", "b": large.T, "small": large[0], "nested": {"c": large}}
+    parts = wire.pack_in_parts(message)
+    assert msgpack.unpackb(b"".join(parts)) == msgpack.unpackb(wire.pack(message))
+    assert np.shares_memory(np.asarray(parts[1]), large)
+
+
+def test_a_large_array_of_objects_is_not_sent():
+    with pytest.raises(ActuoError, match="neither numbers nor text"):
+        wire.pack_in_parts({"a": np.empty(1 << 16, object)})
 
 
 def nested(depth):

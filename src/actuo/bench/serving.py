@@ -7,7 +7,6 @@ from collections.abc import Iterator
 import numpy as np
 from websockets.asyncio.client import ClientConnection
 
-from actuo import wire
 from actuo.bench.figures import Figure
 from actuo.bench.inference import QUANTILES, policies, timed_calls
 from actuo.bench.serving_parts import (
@@ -16,12 +15,13 @@ from actuo.bench.serving_parts import (
     read_metrics,
     served,
     serving_process,
-    untrained,
 )
 from actuo.bench.setup import Setup
+from actuo.bench.untrained import untrained
 from actuo.embodiment import Camera, Embodiment, Part
 from actuo.errors import ActuoError
 from actuo.loading import load_policy
+from actuo.remote import wire
 
 _CALLS = 1000
 _CLIENTS = 32

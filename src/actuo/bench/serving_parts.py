@@ -1,4 +1,4 @@
-"""What the cases on inference and serving share: a policy with random weights, and a server for it."""
+"""What the cases on inference and serving share: a server in a process of its own, and ways to talk to it."""
 
 import http.client
 import re
@@ -11,48 +11,16 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-import numpy as np
-import torch
 from prometheus_client.parser import text_string_to_metric_families
 from websockets.asyncio.client import ClientConnection, connect
 
-from actuo import wire
-from actuo.checkpoint import save_checkpoint
-from actuo.data.dataset import Dataset, Episode
-from actuo.data.describe import describe
-from actuo.data.frames import ArrayFrames
-from actuo.data.table import Table
-from actuo.embodiment import Embodiment
 from actuo.errors import ActuoError
-from actuo.interface import Policy, blank_observation
-from actuo.recipes import Choices, make_plan
-from actuo.training.initial import initial_model
-from actuo.training.plan import fit_manifest
-from actuo.training.sources import Source
-
-
-def untrained(folder: Path, family: str, embodiment: Embodiment, image_size: int | None = None) -> Path:
-    """Saves the family's default preset with random weights, which do not change the time of a chunk."""
-    length, generator = 32, np.random.default_rng(0)
-    parts = (*embodiment.state, *embodiment.action)
-    columns = {part.key: generator.random((length, part.columns.stop)) for part in parts}
-    frames = np.zeros((length, 96, 96, 3), np.uint8)
-    cameras = {camera.key: ArrayFrames(frames, 0, camera.key) for camera in embodiment.cameras}
-    episodes = [Episode(0, length, lambda: columns, dict(cameras))]
-    embodiment = describe(Dataset(folder, "made-up", episodes), embodiment)
-    sources = [Source(folder, embodiment, Table(episodes, embodiment), None, 1.0)]
-    plan = make_plan(family, sources, Choices(image_size=image_size))
-    manifest = fit_manifest(plan, sources)
-    model = initial_model(plan, manifest, None)
-    for weights in model.parameters():  # Layers that start at zero would hide the observation from the reply.
-        weights.data += 0.01 * torch.randn_like(weights)
-    save_checkpoint(folder, manifest, model, step=0)
-    return folder
+from actuo.interface import Policy
+from actuo.remote import wire
 
 
 def example_observation(policy: Policy) -> dict[str, Any]:
-    embodiment = next(iter(policy.embodiments.values()))
-    return blank_observation(embodiment, policy.metadata["history"], policy.metadata["image_size"])
+    return policy.blank_for(next(iter(policy.embodiments.values())))
 
 
 @contextmanager

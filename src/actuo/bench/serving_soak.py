@@ -11,13 +11,14 @@ from websockets.asyncio.client import ClientConnection
 from websockets.exceptions import ConnectionClosed
 from websockets.frames import Frame, Opcode
 
-from actuo import wire
 from actuo.bench.figures import Figure
-from actuo.bench.serving_parts import greeted, read_metrics, served, untrained
+from actuo.bench.serving_parts import greeted, read_metrics, served
 from actuo.bench.setup import Setup
+from actuo.bench.untrained import untrained
 from actuo.embodiment import load_embodiment
 from actuo.interface import Policy
 from actuo.loading import load_policy
+from actuo.remote import wire
 
 _REQUESTS, _CLIENTS = 100_000, 32
 _ROUNDS = 10  # Memory is read after each. The first fills the allocators' pools.

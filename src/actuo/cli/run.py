@@ -37,11 +37,12 @@ class Run(PacedOptions):
 
     def run(self) -> None:
         from actuo.cli import tables
+        from actuo.interface import is_address
         from actuo.runtime.opening import run_policy
         from actuo.runtime.session import Programme
 
         programme = Programme(**{field.name: getattr(self, field.name) for field in fields(Programme)})
-        is_remote = self.policy.startswith(("ws://", "wss://"))
+        is_remote = is_address(self.policy)
         with redirect_stdout(sys.stderr):  # Drivers print what they like.
             summary = run_policy(self.load, is_remote, self.robot, programme, self.seed)
         print(json.dumps(summary)) if self.json else tables.print_run(summary)

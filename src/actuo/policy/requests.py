@@ -20,6 +20,7 @@ class Question:
 
     observation: Observation
     picture: tuple[int, int] = (1, 1)  # The height and width, as it was given, of the one that boxes lie on.
+    is_slow = True
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,10 @@ class Request:
     said: Mapping[str, Any]  # What the reply has besides actions, such as the subtask.
     planning: Question | None  # Asks for the subtask, if that is still to be decoded.
     prepare_s: float
+
+    @property
+    def is_slow(self) -> bool:
+        return self.planning is not None
 
     def reply(self, chunk: np.ndarray) -> dict[str, Any]:
         """From a chunk [H, A] in model space."""

@@ -16,10 +16,10 @@ from typing import Any
 
 import numpy as np
 
-from actuo import wire
 from actuo.errors import ActuoError
 from actuo.interface import Policy
 from actuo.parallel import cores, follow_parent
+from actuo.remote import wire
 
 _NICENESS = 10
 

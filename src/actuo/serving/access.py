@@ -6,8 +6,8 @@ import ssl
 
 from websockets.datastructures import Headers
 
-from actuo import wire
 from actuo.errors import ActuoError
+from actuo.remote import wire
 from actuo.serving.settings import Settings
 
 

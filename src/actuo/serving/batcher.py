@@ -3,7 +3,7 @@
     message -> decode and prepare, one by one -> queue -> infer, together -> reply
 
 A batch is whatever queued while the last one ran. No timer waits for more, so a lone request runs at once.
-Requests that write text take far longer than chunks, so they have a queue and a thread of their own.
+Slow requests, such as those that write text, have a queue and a thread of their own.
 """
 
 import asyncio
@@ -15,10 +15,9 @@ from dataclasses import dataclass, field
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from actuo import wire
 from actuo.errors import ActuoError
 from actuo.interface import Policy
-from actuo.policy.requests import Question, Request
+from actuo.remote import wire
 from actuo.serving.metrics import Metrics
 
 logger = logging.getLogger(__name__)
@@ -36,7 +35,6 @@ class Refusal:
 
 
 Answer = dict[str, Any] | Refusal
-Deliver = Callable[["Job", dict[str, Any]], None]
 
 _ABANDONED = Refusal("abandoned", "")
 _OVERLOADED = Refusal("overloaded", "The server is overloaded. Try again, or add a replica.")
@@ -48,9 +46,9 @@ class Job:
     """One request on its way through."""
 
     size: int  # Of the message, in bytes.
-    deliver: Deliver  # Sends the reply, sooner than a woken task could.
-    refusal: asyncio.Future[Refusal | None]  # Done when the job is over; None if the reply was delivered.
-    content: Any = None  # The message, then what the policy prepared from it, and None once it is over.
+    content: Any  # The message, then what the policy prepared from it, and None once it is over.
+    on_answer: Callable[["Job", Answer], None]
+    is_over: bool = False
     seconds: dict[str, float] = field(default_factory=dict)  # By stage.
     _lap_began: float = field(default_factory=time.perf_counter)
 
@@ -62,16 +60,9 @@ class Job:
 
     def settle(self, answer: Answer) -> None:
         """On the event loop. The first answer stands, and no more work is begun for a job that is over."""
-        if not self.refusal.done():
-            self.refusal.set_result(answer if isinstance(answer, Refusal) else self._delivered(answer))
-        self.content = None
-
-    def _delivered(self, reply: dict[str, Any]) -> Refusal | None:
-        try:
-            self.deliver(self, reply)
-        except Exception as error:  # The rest of the batch must still get theirs.
-            return _refusal(error)
-        return None
+        was_over, self.is_over, self.content = self.is_over, True, None
+        if not was_over:
+            self.on_answer(self, answer)
 
 
 @dataclass
@@ -87,7 +78,7 @@ class Batcher:
         self._policy, self._max_batch, self._max_queue, self._metrics = policy, max_batch, max_queue, metrics
         self._loop = asyncio.get_running_loop()
         self._waiting: set[Job] = set()  # Accepted, and not yet in a batch.
-        self._chunks, self._texts = _Lane(), _Lane()
+        self._chunks, self._slow = _Lane(), _Lane()
         self._small = ThreadPoolExecutor(1, "prepare")
         self._large = ThreadPoolExecutor(_LARGE_THREADS, "prepare-large")
         self._failures = 0
@@ -97,24 +88,22 @@ class Batcher:
     async def start(self) -> None:
         """Returns once the policy is warm."""
         await self._loop.run_in_executor(self._chunks.thread, self._policy.warm_up, self._max_batch)
-        for lane in (self._chunks, self._texts):
+        for lane in (self._chunks, self._slow):
             lane.thread.submit(self._run_batches, lane)
 
     def stop(self) -> None:
         """Waits for the batch that is running."""
-        for lane in (self._chunks, self._texts):
+        for lane in (self._chunks, self._slow):
             lane.ready.put(None)
-        for threads in (self._small, self._large, self._chunks.thread, self._texts.thread):
+        for threads in (self._small, self._large, self._chunks.thread, self._slow.thread):
             threads.shutdown(cancel_futures=True)
 
-    def submit(self, message: bytes | str, deliver: Deliver) -> Job:
-        job = Job(len(message), deliver, self._loop.create_future())
-        if isinstance(message, str):
+    def submit(self, job: Job) -> None:
+        if isinstance(job.content, str):
             job.settle(Refusal("invalid", "Send each observation as a binary msgpack frame, not as text."))
         elif len(self._waiting) >= self._max_queue:
             job.settle(_OVERLOADED)
         else:
-            job.content = message
             alone = not (self._waiting or self._chunks.running)
             self._waiting.add(job)
             if job.size > _LARGE_BYTES:
@@ -123,7 +112,6 @@ class Batcher:
                 self._chunks.ready.put(job)
             else:
                 self._small.submit(self._prepare, job)
-        return job
 
     def abandon(self, job: Job) -> None:
         """For when the client has gone."""
@@ -134,9 +122,13 @@ class Batcher:
             self._waiting.discard(job)
             job.settle(answer)
 
+    def _settle_batch(self, answers: Sequence[tuple[Job, Answer]]) -> None:
+        self._settle(answers)
+        self._metrics.batch_size.observe(len(answers))
+
     def _prepare(self, job: Job) -> None:
         message = job.content
-        if job.refusal.done():
+        if job.is_over:
             return
         job.lap("queue")
         try:
@@ -145,13 +137,13 @@ class Batcher:
             seed, noise = observation.pop(wire.SEED_KEY, None), observation.pop(wire.NOISE_KEY, None)
             job.content = prepared = self._policy.prepare(observation, seed=seed, noise=noise)
         except Exception as error:
-            self._loop.call_soon_threadsafe(self._settle, [(job, _refusal(error))])
+            self._loop.call_soon_threadsafe(self._settle, [(job, refusal_for(error))])
             return
         job.lap("prepare")
-        if job.refusal.done():  # Abandoned meanwhile.
+        if job.is_over:  # Abandoned meanwhile.
             job.content = None
         else:
-            (self._texts if _writes_text(prepared) else self._chunks).ready.put(job)
+            (self._slow if getattr(prepared, "is_slow", False) else self._chunks).ready.put(job)
 
     def _run_batches(self, lane: _Lane) -> None:
         batch: dict[Job, Any] = {}
@@ -159,7 +151,7 @@ class Batcher:
             prepared = job.content  # Read first: the loop clears it if the job is abandoned.
             if isinstance(prepared, bytes):
                 self._prepare(job)
-            elif not job.refusal.done():
+            elif not job.is_over:
                 batch[job] = prepared
             if batch and (lane.ready.empty() or len(batch) == self._max_batch):
                 self._run(lane, batch)
@@ -177,12 +169,11 @@ class Batcher:
         self._waiting.difference_update(batch)
         for job in batch:
             job.lap("queue")
-        self._metrics.batch_size.observe(len(batch))
         answers = self._infer(list(batch.values()))
         lane.running = False
         for job in batch:
             job.lap("infer")
-        self._loop.call_soon_threadsafe(self._settle, list(zip(batch, answers, strict=True)))
+        self._loop.call_soon_threadsafe(self._settle_batch, list(zip(batch, answers, strict=True)))
         self._failures = self._failures + 1 if all(answer is _FAILED for answer in answers) else 0
         if self._failures >= _FAILURES_BEFORE_CHECK or self.broken:
             self._check_policy()
@@ -191,7 +182,7 @@ class Batcher:
         """Tells a broken policy from bad requests, which must not take the server out of service."""
         self._failures = 0
         try:
-            Policy.warm_up(self._policy)  # One blank call for each robot, and nothing that a subclass adds.
+            self._policy.check()
         except Exception as error:
             logger.error("The policy fails on a blank observation, so health checks give 503: %r", error)
             self.broken = True
@@ -202,21 +193,17 @@ class Batcher:
         try:
             replies = self._policy.infer_prepared(prepared)
             assert len(replies) == len(prepared)
-            return [_refusal(reply) if isinstance(reply, Exception) else reply for reply in replies]
+            return [refusal_for(reply) if isinstance(reply, Exception) else reply for reply in replies]
         except Exception as error:
             if len(prepared) == 1:
-                return [_refusal(error)]
+                return [refusal_for(error)]
             logger.warning("A batch of %d failed, and is run again in halves: %r", len(prepared), error)
         # One request may be to blame, or the batch may not fit in memory. Neither is the others' fault.
         half = len(prepared) // 2
         return self._infer(prepared[:half]) + self._infer(prepared[half:])
 
 
-def _writes_text(prepared: Any) -> bool:
-    return isinstance(prepared, Question) or (isinstance(prepared, Request) and prepared.planning is not None)
-
-
-def _refusal(error: Exception) -> Refusal:
+def refusal_for(error: Exception) -> Refusal:
     if isinstance(error, ActuoError):
         return Refusal("invalid", str(error))
     logger.error("Inference failed.", exc_info=error)

@@ -1,20 +1,23 @@
 """Bounds what clients can make the server hold, so that one that is slow or broken harms no other."""
 
 import asyncio
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from websockets.asyncio.server import ServerConnection
 from websockets.frames import DATA_OPCODES, CloseCode, Frame
 from websockets.protocol import Event, State
 
+from actuo.remote.frames import Inbox, binary_frame
 from actuo.serving.metrics import Metrics
 
 MAX_HANDSHAKES = 512  # Sockets that are not yet admitted. A further one pushes out the oldest.
 MAX_HANDSHAKE_BYTES = 64 << 10
 MAX_PINGS_PER_S = 100
 MAX_UNREAD_S = 10.0  # How long a client may leave its replies unread, once the socket is full of them.
-_READ_BYTES = 1 << 20  # asyncio's own size would take a usual observation in two pieces.
+_SCRATCH_BYTES = 1 << 14
 
 
 class Connections:
@@ -22,6 +25,7 @@ class Connections:
 
     def __init__(self, max_bytes: int, metrics: Metrics) -> None:
         self.metrics = metrics
+        self.scratch = memoryview(bytearray(_SCRATCH_BYTES))
         self.admitted: set[Connection] = set()
         self._opening: dict[Connection, None] = {}  # Oldest first.
         self._held: dict[Connection, int] = {}
@@ -69,32 +73,56 @@ class Connections:
 
 
 class Connection(ServerConnection):
-    """websockets limits the size of one message. This also counts what is half received or queued."""
+    """Keeps a client's messages until they are taken, and counts their bytes until they are released."""
 
     def __init__(self, connections: Connections, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
-        self._on_lost: Callable[[], object] | None = None
         self._connections = connections
+        self.inbox = Inbox(self.protocol, connections.scratch, self._put, self.data_received)
+        self._messages: deque[bytes | str] = deque()
+        self._listener: Callable[[], None] | None = lambda: None  # None once no more messages are wanted.
         self._handshake_bytes = self._unanswered_bytes = 0
         self._pings, self._ping_second = 0, 0
         self._unread_timer: asyncio.TimerHandle | None = None
+        self.is_lost = False
 
-    def when_lost(self, callback: Callable[[], object]) -> None:
-        """Replaces the last callback. It runs now if the client has already gone."""
-        self._on_lost = callback
-        if self.state is State.CLOSED:
-            callback()
+    @property
+    def held(self) -> int:
+        """Bytes of messages, from their first until they are released."""
+        return self.inbox.held + self._unanswered_bytes
+
+    @contextmanager
+    def listening(self, listener: Callable[[], None]) -> Iterator[None]:
+        """Calls it whenever there may be a message to take, and when the connection is lost."""
+        self._listener = listener
+        try:
+            listener()
+            yield
+        finally:
+            self._listener = None
+            self._messages.clear()
+            if self._is_open():
+                self.transport.resume_reading()  # For the client's goodbye.
+
+    def take(self) -> bytes | str | None:
+        """The next message. A client that is not reading its replies gets no more work done."""
+        if not self._messages or self.paused or not self._is_open():
+            return None
+        if len(self._messages) == 2:
+            self.transport.resume_reading()
+        return self._messages.popleft()
+
+    def release(self, size: int) -> None:
+        self._unanswered_bytes -= size
+        self.count()
+
+    def count(self) -> None:
+        self._connections.hold(self, self.held)
 
     def send_now(self, message: memoryview) -> None:
-        """Unlike `send`, it needs no task. Follow it with `drain`."""
-        if self.state is State.OPEN and not self.transport.is_closing():
-            self.protocol.send_binary(message)
-            self.send_data()
-
-    def answered(self, size: int) -> None:
-        """Releases a message of `size` bytes."""
-        self._unanswered_bytes -= size
-        self._count()
+        """Unlike `send`, it needs no task."""
+        if self._is_open():
+            self.transport.write(b"".join(binary_frame([message], masked=False)))
 
     def drop(self, reason: str, explanation: str = "") -> None:
         """Waits for nothing from the client, which gets the explanation only if it is reading."""
@@ -109,16 +137,17 @@ class Connection(ServerConnection):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
-        transport.max_size = _READ_BYTES  # type: ignore[attr-defined]
+        transport.set_protocol(_Reading(self))
         self._connections.add(self)
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
         self._connections.remove(self)
+        self.inbox.clear()
         if self._unread_timer:
             self._unread_timer.cancel()
-        if self._on_lost:
-            self._on_lost()
+        self.is_lost = True
+        self._notify()
 
     def data_received(self, data: bytes) -> None:
         if self.state is State.CONNECTING:
@@ -127,13 +156,11 @@ class Connection(ServerConnection):
                 self.drop("handshake")
                 return
         super().data_received(data)
-        self._count()
 
     def process_event(self, event: Event) -> None:
         if isinstance(event, Frame) and event.opcode in DATA_OPCODES:
-            self._unanswered_bytes += len(event.data)
-            super().process_event(Frame(event.opcode, event.data, event.fin))
-            event.data = b""  # The parser keeps its last frame, which would hold a message for each client.
+            self.inbox.add(event)
+            self.send_data()  # It may have refused the message.
             return
         super().process_event(event)
         second = int(self.loop.time())
@@ -151,6 +178,45 @@ class Connection(ServerConnection):
         super().resume_writing()
         if self._unread_timer:
             self._unread_timer.cancel()
+        self._notify()
 
-    def _count(self) -> None:
-        self._connections.hold(self, len(self.protocol.reader.buffer) + self._unanswered_bytes)
+    def _put(self, message: bytes | str) -> None:
+        if self._listener:
+            self._unanswered_bytes += len(message)
+            self._messages.append(message)
+            if len(self._messages) == 2:
+                self.transport.pause_reading()
+            self._notify()
+
+    def _notify(self) -> None:
+        if self._listener:
+            self._listener()
+
+    def _is_open(self) -> bool:
+        return self.protocol.state is State.OPEN and not self.transport.is_closing()
+
+
+class _Reading(asyncio.BufferedProtocol):
+    """Has a transport read into a connection's inbox. uvloop would not, for the connection's own class."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection, self._inbox = connection, connection.inbox
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self._inbox.room
+
+    def buffer_updated(self, nbytes: int) -> None:
+        self._inbox.filled(nbytes)
+        self._connection.count()
+
+    def eof_received(self) -> None:
+        self._connection.eof_received()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._connection.connection_lost(exc)
+
+    def pause_writing(self) -> None:
+        self._connection.pause_writing()
+
+    def resume_writing(self) -> None:
+        self._connection.resume_writing()

@@ -48,7 +48,8 @@ class Metrics:
         self.connections = Gauge("actuo_connections", "Connected clients.", registry=registry)
         self.buffered = Gauge("actuo_buffered_bytes", "Messages held for all clients.", registry=registry)
 
-    def time(self, seconds_by_stage: Mapping[str, float]) -> None:
+    def answered(self, seconds_by_stage: Mapping[str, float]) -> None:
+        self.requests["ok"].inc()
         for stage, seconds in seconds_by_stage.items():
             self._stages[stage].observe(seconds)
         self._stages["total"].observe(sum(seconds_by_stage.values()))

@@ -1,4 +1,4 @@
-"""The server greets each client with the metadata, then gives one reply per observation."""
+"""Starts and stops the server, lets clients in, and answers health checks."""
 
 import asyncio
 import gc
@@ -8,28 +8,27 @@ import resource
 import signal
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager
 from functools import partial
 from http import HTTPStatus
 from typing import Any
 
+import uvloop
 from websockets.asyncio.server import Server, serve
-from websockets.exceptions import ConnectionClosed
-from websockets.frames import CloseCode
 from websockets.http11 import Request, Response
 
-from actuo import wire
 from actuo.errors import ActuoError
 from actuo.interface import Policy
+from actuo.remote import wire
 from actuo.serving.access import Access
-from actuo.serving.batcher import Batcher, Job, Refusal
+from actuo.serving.batcher import Batcher
 from actuo.serving.connections import MAX_HANDSHAKES, Connection, Connections
+from actuo.serving.conversation import Conversation
 from actuo.serving.metrics import Metrics
 from actuo.serving.settings import Settings
 
 logger = logging.getLogger(__name__)
 
-_MAX_REASON = 4000  # Characters. A reason may quote what the client sent.
 _OTHER_FILES = 256  # Descriptors that the process needs besides its clients'.
 
 
@@ -54,7 +53,7 @@ def serve_until_stopped(load: Callable[[], Policy], settings: Settings) -> None:
                 signal.signal(number, signal.SIG_DFL)
 
     _allow_open_files(settings.max_connections + MAX_HANDSHAKES + _OTHER_FILES)
-    asyncio.run(run())
+    uvloop.run(run())  # Its wake-ups take a tenth of a millisecond less from each call than asyncio's.
 
 
 class PolicyServer:
@@ -101,7 +100,6 @@ class PolicyServer:
                 start_serving=False,
                 compression=None,
                 max_size=wire.MAX_MESSAGE_BYTES,
-                max_queue=1,
                 close_timeout=2,
                 server_header=None,
             )
@@ -156,45 +154,9 @@ class PolicyServer:
         return None
 
     async def _converse(self, connection: Connection) -> None:
-        timing: dict[str, float] = {}
-        with suppress(ConnectionClosed, OSError):
-            await connection.send(self._greeting)
-            while await self._answer_next(connection, timing):
-                pass
-        # Messages still queued would otherwise stay in memory until the garbage collector came by.
-        with suppress(ConnectionClosed):
-            async for _ in connection:
-                pass
-
-    async def _answer_next(self, connection: Connection, timing: dict[str, float]) -> bool:
-        """Whether the connection is still open. One request at a time, so replies keep their order."""
-        job = self._batcher.submit(await connection.recv(), partial(_reply, connection, timing))
-        connection.when_lost(partial(self._batcher.abandon, job))
-        if refusal := await job.refusal:
-            self._metrics.requests[refusal.outcome].inc()
-            await _refuse(connection, refusal)
-            return False
-        self._metrics.requests["ok"].inc()
-        self._metrics.time(job.seconds)
-        await connection.drain()  # A client that is not reading gets no more work done.
-        connection.answered(job.size)
-        if self._draining:
-            await connection.close(CloseCode.GOING_AWAY)
-        return not self._draining
-
-
-def _reply(connection: Connection, timing: dict[str, float], job: Job, reply: dict[str, Any]) -> None:
-    timing["infer_ms"] = 1000 * sum(job.seconds.values())
-    connection.send_now(wire.pack(reply | {"server_timing": timing}))
-    job.lap("reply")
-    timing["prev_total_ms"] = 1000 * sum(job.seconds.values())
-
-
-async def _refuse(connection: Connection, refusal: Refusal) -> None:
-    """In this protocol an error is a text frame, after which the connection closes."""
-    await connection.send(refusal.reason[:_MAX_REASON].encode(errors="replace"), text=True)
-    overloaded = refusal.outcome == "overloaded"
-    await connection.close(CloseCode.TRY_AGAIN_LATER if overloaded else CloseCode.INTERNAL_ERROR)
+        await Conversation(connection, self._batcher, self._metrics, lambda: self._draining).run(
+            self._greeting
+        )
 
 
 def _allow_open_files(wanted: int) -> None:

@@ -9,16 +9,19 @@ import socket
 import ssl
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from websockets.client import ClientProtocol
-from websockets.frames import DATA_OPCODES, CloseCode, Frame, Opcode
+from websockets.frames import CloseCode, Frame
 from websockets.protocol import State
 from websockets.uri import parse_uri
 
+from actuo.remote.frames import Bytes, Inbox, binary_frame
+
 _OPEN_S = 10.0
-_READ_BYTES = 1 << 16
+_SCRATCH_BYTES = 1 << 16
+_MAX_PIECES = 64  # In one call to the system, which has a limit of its own.
 
 
 class Channel:
@@ -30,9 +33,11 @@ class Channel:
         """`trust` is for wss://; None stands for the system's certificate authorities. No proxy is used."""
         uri = parse_uri(address)
         self._protocol = ClientProtocol(uri, max_size=max_bytes)
-        self._frames: list[Frame] = []  # Of a message that is still arriving.
         self._messages: deque[bytes | str] = deque()
+        scratch = memoryview(bytearray(_SCRATCH_BYTES))
+        self._inbox = Inbox(self._protocol, scratch, self._messages.append, self._parse)
         self._socket = socket.create_connection((uri.host, uri.port), _OPEN_S)
+        self._gathers = hasattr(self._socket, "sendmsg") and not uri.secure  # Windows and TLS cannot.
         try:
             self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             if uri.secure:
@@ -43,18 +48,22 @@ class Channel:
             self._protocol.send_request(request)
             self._flush(deadline)
             while self._protocol.state is State.CONNECTING and not self._protocol.handshake_exc:
-                self._read(deadline)
+                self._read(deadline, 1)  # No further than the response, as the first frame is the inbox's.
             if self._protocol.handshake_exc:
                 raise self._protocol.handshake_exc
         except BaseException:
             self._socket.close()
             raise
 
-    def send(self, message: memoryview, deadline: float) -> None:
-        """Deadlines are on `time.monotonic`."""
+    def send(self, parts: Sequence[Bytes], deadline: float) -> None:
+        """One binary message. Deadlines are on `time.monotonic`."""
         self._check_open()
-        self._protocol.send_binary(message)
-        self._flush(deadline)
+        pieces = binary_frame(parts, masked=True)
+        self._allow_until(deadline)
+        sent = self._socket.sendmsg(pieces[:_MAX_PIECES]) if self._gathers else 0
+        if sent < sum(map(len, pieces)):
+            self._allow_until(deadline)
+            self._socket.sendall(memoryview(b"".join(pieces))[sent:])
 
     def receive(self, deadline: float) -> bytes | str:
         while not self._messages:
@@ -62,16 +71,15 @@ class Channel:
             self._read(deadline)
         return self._messages.popleft()
 
-    def answers(self, deadline: float) -> bool:
-        """Whether anything at all comes back after a ping."""
+    def check_alive(self, deadline: float) -> None:
+        """The connection counts as lost unless anything at all comes back after a ping."""
         self._check_open()
         self._protocol.send_ping(b"")
         try:
             self._flush(deadline)
             self._read(deadline)
-        except TimeoutError:
-            return False
-        return True
+        except TimeoutError as error:
+            raise ConnectionError("no answer to a ping") from error
 
     def sever(self) -> None:
         """For any thread. It wakes the one that is waiting, with a lost connection."""
@@ -90,24 +98,23 @@ class Channel:
         if self._protocol.state is not State.OPEN:
             raise ConnectionError("the connection is closed")
 
-    def _read(self, deadline: float) -> None:
+    def _read(self, deadline: float, most: int = 0) -> None:
+        """Up to `most` bytes, or with 0 as many as there is room for."""
         self._allow_until(deadline)
-        if data := self._socket.recv(_READ_BYTES):
-            self._protocol.receive_data(data)
+        if count := self._socket.recv_into(self._inbox.room, most):
+            self._inbox.filled(count)
         else:
             self._protocol.receive_eof()
+        if self._protocol.writes:
+            with suppress(OSError):  # A pong or a goodbye that cannot be sent must not hide what has arrived.
+                self._flush(deadline)
+
+    def _parse(self, data: bytes) -> None:
+        """Whatever is not a whole binary message."""
+        self._protocol.receive_data(data)
         for event in self._protocol.events_received():
-            if isinstance(event, Frame) and event.opcode in DATA_OPCODES:
-                self._frames.append(event)
-                if event.fin:
-                    whole, is_text = (
-                        b"".join(f.data for f in self._frames),
-                        self._frames[0].opcode is Opcode.TEXT,
-                    )
-                    self._messages.append(whole.decode(errors="replace") if is_text else whole)
-                    self._frames = []
-        with suppress(OSError):  # A pong or a goodbye that cannot be sent must not hide what has arrived.
-            self._flush(deadline)
+            if isinstance(event, Frame):
+                self._inbox.add(event)
 
     def _flush(self, deadline: float) -> None:
         for data in filter(None, self._protocol.data_to_send()):

@@ -3,6 +3,7 @@
 import math
 import os
 import re
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -23,6 +24,7 @@ NOISE_KEY = "actuo/noise"
 
 _Container = TypeVar("_Container", list[Any], dict[Any, Any])
 _KINDS = "biufUS"
+_LARGE_BYTES = 1 << 16
 _TOO_DEEP = f"The message is not valid msgpack here: maps and lists may nest at most {MAX_DEPTH} deep."
 
 # glibc gives large blocks back to the system until it has seen a larger one freed. Without this one, which is
@@ -44,11 +46,23 @@ def key_headers() -> dict[str, str]:
 def pack(message: Any) -> memoryview:
     """A view of the packer's own buffer, which saves copying the pictures once more."""
     packer = msgpack.Packer(default=_pack_numpy, autoreset=False)
-    try:
-        packer.pack(message)
-    except (TypeError, ValueError, OverflowError, RuntimeError) as error:
-        raise ActuoError(f"Cannot send this message: {error}") from error
+    _pack_into(packer, message)
     return packer.getbuffer()
+
+
+def pack_in_parts(message: Mapping[str, Any]) -> list[bytes | memoryview]:
+    """The same message in pieces, among which the large arrays are not copied at all."""
+    packer = msgpack.Packer(default=_pack_numpy, autoreset=False)
+    packer.pack_map_header(len(message))
+    parts: list[bytes | memoryview] = []
+    for key, value in message.items():
+        _pack_into(packer, key)
+        if isinstance(value, np.ndarray) and value.nbytes >= _LARGE_BYTES and value.dtype.kind in _KINDS:
+            parts += packer.bytes() + _before_values(value.dtype, value.shape), _values(value)
+            packer.reset()
+        else:
+            _pack_into(packer, value)
+    return [*parts, packer.bytes()]
 
 
 def unpack(data: bytes | memoryview, *, writable: bool = True) -> dict[str, Any]:
@@ -99,14 +113,37 @@ def _refuse_extension(code: int, _data: bytes) -> None:
     raise ActuoError(f"The message has msgpack's extension type {code}. Send numbers, text and arrays.")
 
 
+def _pack_into(packer: msgpack.Packer, value: Any) -> None:
+    try:
+        packer.pack(value)
+    except (TypeError, ValueError, OverflowError, RuntimeError) as error:
+        raise ActuoError(f"Cannot send this message: {error}") from error
+
+
 def _pack_numpy(value: Any) -> dict[bytes, Any]:
     array = np.asarray(value)
     if array.dtype.kind not in _KINDS:
         raise TypeError(f"{type(value).__name__} of dtype {array.dtype} is neither numbers nor text")
     if isinstance(value, np.generic):
         return {b"__npgeneric__": True, b"data": value.item(), b"dtype": value.dtype.str}
-    data = array.ravel().view(np.uint8).data  # In C order, and no copy if it already is.
-    return {b"__ndarray__": True, b"data": data, b"dtype": array.dtype.str, b"shape": array.shape}
+    return _tags(array.dtype, array.shape) | {b"data": _values(array)}
+
+
+def _values(array: np.ndarray) -> bytes | memoryview:
+    """In C order. A view takes longer to make than a small copy."""
+    return array.tobytes() if array.nbytes < _LARGE_BYTES else array.ravel().view(np.uint8).data
+
+
+@lru_cache(maxsize=64)
+def _tags(dtype: np.dtype[Any], shape: tuple[int, ...]) -> dict[bytes, Any]:
+    return {b"__ndarray__": True, b"dtype": dtype.str, b"shape": shape}
+
+
+@lru_cache(maxsize=64)
+def _before_values(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
+    """A packed array up to its values: the last byte, for None, gives way to the header of a `bin 32`."""
+    size = math.prod(shape) * dtype.itemsize
+    return msgpack.packb(_tags(dtype, shape) | {b"data": None})[:-1] + b"\xc6" + size.to_bytes(4)
 
 
 @lru_cache(maxsize=64)

@@ -4,20 +4,20 @@ import os
 import ssl
 import threading
 import time
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from websockets.exceptions import InvalidStatus, WebSocketException
 
-from actuo import wire
-from actuo.channel import Channel
 from actuo.errors import ActuoError
 from actuo.interface import ASK_KEY, Policy, check_is_mapping
+from actuo.remote import wire
+from actuo.remote.channel import Channel
+from actuo.remote.frames import Bytes
 
-_OTHER_KEYS = ("prompt", "embodiment", "subtask", "committed", "planned", ASK_KEY)
+_OTHER_KEYS = ("prompt", "embodiment", "subtask", "last_subtask", "committed", "planned", ASK_KEY)
 _PING_AFTER_S, _PONG_S = 1.0, 5.0
 
 
@@ -59,8 +59,8 @@ class RemotePolicy(Policy):
         check_is_mapping(observation)
         arguments = {wire.SEED_KEY: seed, wire.NOISE_KEY: noise}
         arguments = {key: value for key, value in arguments.items() if value is not None}
-        request = wire.pack(self._defaults | self._used(observation) | arguments)
-        if len(request) > wire.MAX_MESSAGE_BYTES:
+        request = wire.pack_in_parts(self._defaults | self._used(observation) | arguments)
+        if sum(map(len, request)) > wire.MAX_MESSAGE_BYTES:
             raise ActuoError(
                 f"The observation is over {wire.MAX_MESSAGE_BYTES >> 20} MiB. Send smaller images."
             )
@@ -92,7 +92,7 @@ class RemotePolicy(Policy):
             return dict(observation)
         return {str(key): value if key in self._keys else None for key, value in observation.items()}
 
-    def _exchange(self, request: memoryview) -> bytes:
+    def _exchange(self, request: Sequence[Bytes]) -> bytes:
         if channel := self._channel:
             try:
                 return self._ask(channel, request)
@@ -129,7 +129,7 @@ class RemotePolicy(Policy):
         except OSError as error:
             raise ActuoError(f"{wire.CA_FILE_VARIABLE} must name a PEM certificate: {error}") from error
 
-    def _ask(self, channel: Channel, request: memoryview | None) -> bytes:
+    def _ask(self, channel: Channel, request: Sequence[Bytes] | None) -> bytes:
         """The reply to `request`, or with none the greeting."""
         deadline = time.monotonic() + self._timeout_s
         try:
@@ -147,8 +147,8 @@ class RemotePolicy(Policy):
     def _await(self, channel: Channel, deadline: float) -> bytes | str:
         # A dead host closes nothing. Our server answers pings while it computes, unlike openpi's.
         while self._keys and time.monotonic() + _PING_AFTER_S + _PONG_S < deadline:
-            with suppress(TimeoutError):
+            try:
                 return channel.receive(time.monotonic() + _PING_AFTER_S)
-            if not channel.answers(time.monotonic() + _PONG_S):
-                raise ConnectionError("no answer to a ping")
+            except TimeoutError:
+                channel.check_alive(time.monotonic() + _PONG_S)
         return channel.receive(deadline)

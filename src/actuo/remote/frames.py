@@ -1,0 +1,133 @@
+"""Messages from websocket frames, with a short cut for the one that every call takes: a whole binary message.
+
+The websockets library copies such a frame more often than it must, and its parser is slow once a model has
+pushed it out of the CPU's caches. It still handles the handshake, every other frame, and all faults.
+"""
+
+import os
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from websockets.frames import DATA_OPCODES, CloseCode, Frame, Opcode, apply_mask
+from websockets.protocol import OPEN, SERVER, Protocol
+
+Bytes = bytes | memoryview
+MAX_FRAGMENTS = 4096  # Of one message.
+
+# RFC 6455, section 5.2. The second byte holds the mask's flag, and a length or the size of a longer one.
+_WHOLE_BINARY, _MASKED, _LENGTH_IN_2, _LENGTH_IN_8 = 0x82, 0x80, 126, 127
+_MASK_BYTES = 4
+
+
+def binary_frame(parts: Sequence[Bytes], masked: bool) -> list[Bytes]:
+    """The pieces to send for a message in `parts`. A client's frames are masked, and a server's are not."""
+    size = sum(map(len, parts))
+    if size < _LENGTH_IN_2:
+        short, long = size, b""
+    else:
+        short, long = (_LENGTH_IN_2, size.to_bytes(2)) if size < 1 << 16 else (_LENGTH_IN_8, size.to_bytes(8))
+    header = bytes((_WHOLE_BINARY, short | _MASKED * masked)) + long
+    if not masked:
+        return [header, *parts]
+    mask = os.urandom(_MASK_BYTES)
+    pieces: list[Bytes] = [header + mask]
+    for part in parts:
+        pieces.append(apply_mask(part, mask))
+        turn = len(part) % _MASK_BYTES
+        mask = mask[turn:] + mask[:turn]
+    return pieces
+
+
+class Inbox:
+    """Cuts a stream into messages. Read into `room`, then call `filled`."""
+
+    def __init__(
+        self,
+        protocol: Protocol,
+        scratch: memoryview,
+        take: Callable[[bytes | str], None],
+        pass_on: Callable[[bytes], None],
+    ) -> None:
+        """`take` gets the messages. `pass_on` must feed `protocol`, and give the frames it finds to `add`.
+
+        No read may hold both the end of the handshake and a part of a frame.
+        Nothing stays in `scratch` between reads, so the inboxes of one thread may share it.
+        """
+        self._protocol, self._scratch, self._take, self._pass_on = protocol, scratch, take, pass_on
+        self._header = b""  # As much as has come of one that a read cut short.
+        self._frame: memoryview | None = None  # One that a read cut short. The rest goes straight into it.
+        self._fragments: list[Frame] = []
+        self.room = scratch
+
+    @property
+    def held(self) -> int:
+        """The bytes set aside for a message that has begun to arrive."""
+        protocol = self._protocol
+        return len(self._frame or self._header) + len(protocol.reader.buffer) + (protocol.current_size or 0)
+
+    def filled(self, count: int) -> None:
+        if self._frame is None:
+            data, self._header = self._header + self._scratch[:count], b""
+            self._cut(memoryview(data))
+        elif count < len(self.room):
+            self.room = self.room[count:]
+        else:
+            frame, self._frame, self.room = self._frame, None, self._scratch
+            self._cut(frame)
+
+    def add(self, frame: Frame) -> None:
+        """For text, and messages in fragments."""
+        if frame.opcode not in DATA_OPCODES:
+            return
+        self._fragments.append(Frame(frame.opcode, frame.data))
+        frame.data = b""  # The parser keeps its last frame, which would hold a message for each client.
+        if len(self._fragments) > MAX_FRAGMENTS:
+            self._protocol.fail(CloseCode.MESSAGE_TOO_BIG, "too many fragments")
+        elif frame.fin:
+            fragments, self._fragments = self._fragments, []
+            whole = b"".join(fragment.data for fragment in fragments)
+            self._take(whole.decode(errors="replace") if fragments[0].opcode is Opcode.TEXT else whole)
+
+    def clear(self) -> None:
+        """Frees what is half received, once the stream has ended."""
+        self._frame, self._fragments, self.room = None, [], self._scratch
+
+    def _cut(self, data: memoryview) -> None:
+        while data:
+            start, size = _measure(data)
+            end, whole_header = start + size, start <= len(data)
+            if self._protocol.state is not OPEN or (whole_header and self._is_too_large(size)):
+                end = len(data)  # A handshake, a goodbye, or a size to refuse at once.
+                self._pass_on(bytes(data))
+            elif not whole_header:
+                self._header = bytes(data)
+            elif end > len(data):
+                self._frame = np.empty(end, np.uint8).data  # A bytearray would first be filled with zeros.
+                self._frame[: len(data)], self.room = data, self._frame[len(data) :]
+            else:
+                self._sort(data[:end], start)
+            data = data[end:]
+
+    def _is_too_large(self, size: int) -> bool:
+        limit = self._protocol.max_message_size
+        return limit is not None and size + (self._protocol.current_size or 0) > limit
+
+    def _sort(self, frame: memoryview, start: int) -> None:
+        masked, amid_fragments = frame[1] >= _MASKED, self._protocol.current_size is not None
+        if frame[0] != _WHOLE_BINARY or masked != (self._protocol.side is SERVER) or amid_fragments:
+            self._pass_on(bytes(frame))
+        elif masked:
+            self._take(apply_mask(frame[start:], frame[start - _MASK_BYTES : start]))
+        else:
+            self._take(bytes(frame[start:]))
+
+
+def _measure(data: memoryview) -> tuple[int, int]:
+    """The sizes of a frame's header and payload. The second is only right once the whole header is there."""
+    if len(data) < 2:
+        return 2, 0
+    size = data[1] & ~_MASKED
+    end = 2 if size < _LENGTH_IN_2 else 4 if size == _LENGTH_IN_2 else 10
+    if end > 2:
+        size = int.from_bytes(data[2:end])
+    return end + _MASK_BYTES * (data[1] >= _MASKED), size
