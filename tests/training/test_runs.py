@@ -13,6 +13,7 @@ import actuo
 from actuo.checkpoint import load_checkpoint
 from actuo.evaluation.open_loop import evaluate_on_data
 from actuo.models import Flow
+from actuo.recipes import Choices, default_preset
 from actuo.training.run_folder import RunFolder
 from actuo.training.sources import open_sources
 from actuo.weights import read_step
@@ -196,11 +197,36 @@ def test_a_chunk_wider_than_the_network_comes_out_free_of_noise(tmp_path, family
     assert np.mean([np.abs(reply["actions"] - 0.5 * gains) for reply in replies]) < 0.05
 
 
-def test_the_large_preset_trains_and_loads(tmp_path):
+def test_a_run_that_cuda_made_large_goes_on_as_that_on_a_cpu(tmp_path, monkeypatch):
     data = write_zarr(tmp_path / "arm.zarr", random_episodes(cameras=("top",)))
-    run(
-        *command(
-            data, tmp_path / "run", "--preset", "large", "--image-size", 48, "--steps", 2, "--batch-size", 2
-        )
-    )
+    arguments = command(data, tmp_path / "run", "--steps", 1, "--batch-size", 1, "--held-out", 0)
+    with monkeypatch.context() as patch:  # The choice of preset sees this, and the trainer does not.
+        patch.setattr("actuo.devices.pick_device", lambda _: torch.device("cuda"))
+        run(*arguments)
+    assert RunFolder(tmp_path / "run").record()["preset"] == "large"
+    (tmp_path / "run" / "model.safetensors").unlink()
+    run(*arguments)
     assert load_checkpoint(tmp_path / "run")[0].model.network.width == 768
+
+
+@pytest.mark.parametrize(
+    ("family", "cameras", "choices", "record"),
+    [
+        ("flow", (), Choices(), None),
+        ("pi05", ("top",), Choices(), None),
+        ("flow", ("top",), Choices(image_size=32), None),
+        ("flow", ("top",), Choices(), {"family": "flow"}),
+    ],
+)
+def test_other_runs_stay_compact_on_cuda(tmp_path, family, cameras, choices, record):
+    sources = open_sources([str(write_zarr(tmp_path / "arm.zarr", random_episodes(cameras=cameras)))])
+    assert default_preset(family, sources, choices, None, torch.device("cuda"), record) == "compact"
+
+
+def test_episodes_left_out_of_a_parent_stay_marked(data, tmp_path):
+    run(*command(data, tmp_path / "base", "--exclude", 2))
+    other = write_zarr(tmp_path / "other.zarr", random_episodes(seed=1))
+    run(*command(other, tmp_path / "tuned", "--from", tmp_path / "base"))
+    base, tuned = (load_checkpoint(tmp_path / name)[0].excluded for name in ("base", "tuned"))
+    assert len(base) == 1
+    assert tuned == base

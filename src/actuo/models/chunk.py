@@ -110,6 +110,19 @@ def label_loss(predicted: Tensor, labels: Tensor, mask: Tensor) -> Tensor:
     return (predicted.float() - labels).abs().where(mask, 0).sum() / mask.sum().clamp(min=1)
 
 
+def pointing_loss(logits: Tensor, batch: Batch) -> Tensor:
+    """Of heatmaps [B, C, h, w], over the cameras that show the target."""
+    shown = batch.point_mask
+    assert batch.points is not None
+    assert shown is not None
+    return pointing_errors(logits, batch.points).where(shown, 0).sum() / shown.sum().clamp(min=1)
+
+
+def for_draws(tensor: Tensor, draws: int) -> Tensor:
+    """The whole batch once for each draw of noise."""
+    return tensor if draws == 1 else torch.cat([tensor] * draws)
+
+
 def chunk_mean(errors: Tensor, action_mask: Tensor, step_mask: Tensor, committed: Committed | None) -> Tensor:
     """Of [N, H, A], but for committed steps. Samples count alike, however many dimensions each robot has."""
     per_step = errors.where(action_mask[:, None], 0).sum(dim=2) / action_mask.sum(1, keepdim=True)
@@ -170,7 +183,7 @@ class ChunkModel(Model):
     def targets(self, batch: Batch, draws: int = 1) -> Targets:
         context, terms = self._encode(batch)
         tensors = (context, chunk_targets(batch), batch.observation.action_mask, batch.step_mask)
-        repeated, actions, action_mask, step_mask = (_repeat(tensor, draws) for tensor in tensors)
+        repeated, actions, action_mask, step_mask = (for_draws(tensor, draws) for tensor in tensors)
         return Targets(repeated, actions, action_mask, step_mask, terms | self._label_terms(context, batch))
 
     def loss_sizes(self, batch: Batch) -> dict[str, Tensor]:
@@ -181,20 +194,14 @@ class ChunkModel(Model):
     def _encode(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
         if not isinstance(self.encoder, PointingEncoder) or batch.points is None:
             return self.encoder(batch.observation), {}
-        (context, logits), shown = self.encoder.look(batch.observation), batch.point_mask
-        assert shown is not None
-        errors = pointing_errors(logits, batch.points).where(shown, 0)
-        return context, {"points": errors.sum() / shown.sum().clamp(min=1)}
+        context, logits = self.encoder.look(batch.observation)
+        return context, {"points": pointing_loss(logits, batch)}
 
     def _label_terms(self, context: Tensor, batch: Batch) -> dict[str, Tensor]:
         """Asking for labels, such as where the target is, teaches the encoder sooner than actions do."""
         if self.labeller is None or batch.labels is None or batch.label_mask is None:
             return {}
         return {"labels": label_loss(self.labeller(context[:, -1]), batch.labels, batch.label_mask)}
-
-
-def _repeat(tensor: Tensor, times: int) -> Tensor:
-    return tensor if times == 1 else torch.cat([tensor] * times)
 
 
 def _build_network(config: NetworkConfig, shapes: Shapes, context: int) -> nn.Module:

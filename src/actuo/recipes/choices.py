@@ -1,11 +1,13 @@
 """What the user asked for."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Literal, TypeVar
 
 from actuo.codec.statistics import Scaling
 from actuo.errors import ActuoError
 from actuo.models.chunk import NetworkKind
+from actuo.training.sources import Source
 
 Method = Literal["stages", "insulated", "joint", "flow"]
 T = TypeVar("T")
@@ -21,6 +23,14 @@ _FAMILIES_WITH = (
     | dict.fromkeys(("subtasks", *CAMERA_CHOICES), ("pi05",))
     | dict.fromkeys(HIGH_LEVEL_CHOICES, _CHUNK)
 )
+
+
+def steps_for(
+    sources: Sequence[Source], epochs: float, batch_size: int, least: int, most: int = 30_000
+) -> int:
+    """A round number that grows with the data, within bounds."""
+    frames = sum(len(source.training) for source in sources)
+    return int(min(max(round(epochs * frames / batch_size, -2), least), most))
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from actuo.nn.encoders import VisionConfig
 from actuo.nn.pretrained_config import CONFIG
 from actuo.nn.siglip import read_siglip_config
 from actuo.nn.siglip_encoder import TOWERS
-from actuo.recipes.choices import Choices
+from actuo.recipes.choices import Choices, steps_for
 from actuo.training.plan import Plan, Schedule
 from actuo.training.sources import Source
 
@@ -82,8 +82,8 @@ def _suited_to(plan: Plan, action_width: int) -> ChunkConfig:
 
 
 def _compact(family: str, sources: Sequence[Source], kind: NetworkKind | None) -> Plan:
-    """Learns in minutes on a laptop. The number of steps grows with the data, within bounds."""
-    frames, cameras = sum(len(source.training) for source in sources), _has_cameras(sources)
+    """Learns in minutes on a laptop."""
+    cameras = _has_cameras(sources)
     network, vision = _COMPACT_NETWORKS[kind or "mlp"], VisionConfig()
     generative: dict[str, Any] = {"temperature": 0.5, "draws": 4 if cameras else 1, "max_committed": 8}
     model = {
@@ -92,8 +92,8 @@ def _compact(family: str, sources: Sequence[Source], kind: NetworkKind | None) -
         "diffusion": DiffusionConfig(network, vision, **generative, preconditioned=True),
     }[family]
     batch_size, epochs = (64, 30) if cameras else (256, 170)
-    steps = min(max(round(epochs * frames / batch_size, -2), 1500), 30_000)
-    schedule = Schedule(int(steps), batch_size, 1e-3 if cameras else 3e-3, weight_decay=0.1, warmup=300)
+    steps = steps_for(sources, epochs, batch_size, least=1500)
+    schedule = Schedule(steps, batch_size, 1e-3 if cameras else 3e-3, weight_decay=0.1, warmup=300)
     history = max(source.embodiment.history for source in sources)
     return Plan(family, model, history, 16, 4, 96, "standard", _has_instructions(sources), schedule)
 
@@ -106,9 +106,8 @@ def _tiny(family: str, sources: Sequence[Source], kind: NetworkKind | None) -> P
     model = replace(plan.model, network=replace(plan.model.network, depth=3), vision=vision)
     if isinstance(model, GenerativeConfig):
         model = replace(model, max_committed=0)
-    frames, batch_size = sum(len(source.training) for source in sources), 32
-    steps = min(max(round(6.5 * frames / batch_size, -2), 1500), 30_000)
-    schedule = Schedule(int(steps), batch_size, 3e-3, weight_decay=0.01, warmup=300, ema=0.99)
+    steps = steps_for(sources, epochs=6.5, batch_size=32, least=1500)
+    schedule = Schedule(steps, 32, 3e-3, weight_decay=0.01, warmup=300, ema=0.99)
     return replace(plan, model=model, horizon=4, execute=2, image_size=64, schedule=schedule)
 
 
@@ -119,9 +118,8 @@ def _large(family: str, sources: Sequence[Source], kind: NetworkKind | None) -> 
     model = replace(plan.model, network=_LARGE_NETWORKS[kind or "mlp"], vision=vision)
     if isinstance(model, GenerativeConfig):
         model = replace(model, draws=8)
-    frames, batch_size = sum(len(source.training) for source in sources), 128
-    steps = min(max(round(60 * frames / batch_size, -2), 3000), 100_000)
-    schedule = replace(plan.schedule, steps=int(steps), batch_size=batch_size, learning_rate=6e-4)
+    steps = steps_for(sources, epochs=60, batch_size=128, least=3000, most=100_000)
+    schedule = replace(plan.schedule, steps=steps, batch_size=128, learning_rate=6e-4)
     return replace(plan, model=model, schedule=schedule)
 
 

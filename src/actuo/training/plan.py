@@ -10,7 +10,7 @@ from actuo.batch import Shapes
 from actuo.checkpoint import Manifest
 from actuo.codec import Codec, Scaling, geometry
 from actuo.codec.text import tokenise
-from actuo.data.table import Table, fingerprint
+from actuo.data.table import Table
 from actuo.embodiment import Embodiment
 from actuo.errors import ActuoError
 from actuo.tokens import SiglipTokeniser
@@ -109,11 +109,11 @@ def fit_manifest(
         codecs.append(
             Codec.fit(pooled, embodiment, shapes, plan.scaling, tag, _camera_slots(embodiment, slots))
         )
-    seen = {fingerprint(e, source.embodiment) for source in sources for e in source.training.episodes}
+    seen = {mark for source in sources for mark in source.trained}
     seen |= set(parent.trained_on if parent else ())
-    excluded = sorted({mark for source in sources for mark in source.excluded})
+    excluded = {mark for part in (*sources, parent) if part for mark in part.excluded}
     manifest = Manifest(
-        plan.family, plan.model, plan.execute, tuple(codecs), tuple(sorted(seen)), tuple(excluded)
+        plan.family, plan.model, plan.execute, tuple(codecs), tuple(sorted(seen)), tuple(sorted(excluded))
     )
     if plan.teaching is not None:
         return with_language(manifest, plan.teaching, sources, texts, parent)

@@ -13,8 +13,9 @@ from actuo.codec import Codec
 from actuo.codec.language import Language, Prompter, pack
 from actuo.codec.reading import Readings
 from actuo.data.frame_store import FrameStore
-from actuo.data.image_text import Box, ImageTextFile, fit_boxes
+from actuo.data.image_text import Box, ImageTextFile
 from actuo.data.table import Table
+from actuo.embodiment import Camera
 
 # How often an optional camera is hidden, so that the model learns to do without it.
 _CAMERA_DROPOUT = 0.2
@@ -65,12 +66,20 @@ class Frames:
         has_camera &= generator.random(has_camera.shape) >= self._dropout
         return Readings(self.table.state[past], self._images(past), has_camera, texts)
 
-    def _frame_size(self, key: str) -> tuple[int, int]:
-        """The height and width at which a camera was recorded, if it ever was."""
-        for episode in (episode for episode in self.table.episodes if key in episode.cameras):
-            [frame] = episode.cameras[key].read(0, 1)
-            return frame.shape[0], frame.shape[1]
-        return 1, 1
+    def _fitted_boxes(self, camera: Camera) -> np.ndarray:
+        """float32 [rows, 4]: the camera's `box` on the square that a frame is fitted to. Zeros for none."""
+        assert camera.box
+        table, boxes = self.table, self.table.boxes(camera.box)
+        sizes: dict[str, tuple[int, ...]] = {}  # Height and width, by file.
+        for episode, start, end in zip(table.episodes, table.starts, table.ends, strict=True):
+            if source := episode.cameras.get(camera.key):
+                if source.location not in sizes:
+                    [frame] = source.read(0, 1)
+                    sizes[source.location] = frame.shape[:2]
+                (height, width), own = sizes[source.location], boxes[start:end]
+                shares = np.array([width, height] * 2) / max(height, width)
+                own[:] = (0.5 + (own - 0.5) * shares) * own.any(axis=1, keepdims=True)
+        return boxes
 
     def _images(self, rows: np.ndarray) -> np.ndarray:
         """Rows [B, T] to uint8 [B, T, cameras, P, P, 3]."""
@@ -129,9 +138,8 @@ class Samples(Frames):
         centres = np.zeros((len(self.table), self._codec.shapes.cameras, 2), np.float32)
         for camera, slot in zip(self._codec.embodiment.cameras, self._codec.slots, strict=True):
             if camera.box:
-                boxes, (height, width) = self.table.boxes(camera.box), self._frame_size(camera.key)
-                offsets = (boxes[:, :2] + boxes[:, 2:] - 1) / 2 * (width, height) / max(height, width)
-                centres[:, slot] = (0.5 + offsets) * boxes.any(axis=1, keepdims=True)
+                boxes = self._fitted_boxes(camera)
+                centres[:, slot] = (boxes[:, :2] + boxes[:, 2:]) / 2
         return centres
 
     def _subtasks(self, rows: np.ndarray, generator: np.random.Generator) -> tuple[list[str], torch.Tensor]:
@@ -155,15 +163,14 @@ class SubtaskSamples(Frames):
     def __init__(self, table: Table, codec: Codec, advance: Advance, language: Language) -> None:
         super().__init__(table, codec, advance)
         self._language = language
-        self._boxes, self._picture = np.zeros((len(table), 4)), (1, 1)
-        if (camera := codec.boxed_camera) and camera.box:
-            self._boxes, self._picture = table.boxes(camera.box), self._frame_size(camera.key)
+        camera = codec.boxed_camera
+        self._boxes = self._fitted_boxes(camera).clip(0, 1) if camera else np.zeros((len(table), 4))
 
     def batch(self, rows: np.ndarray, generator: np.random.Generator) -> Exchange:
         readings = self._readings(rows, self.table.prompts_at(rows), generator)
         boxes = [[Box(BOX_LABEL, *edges)] if any(edges) else [] for edges in self._boxes[rows].tolist()]
         answers = (
-            self._language.vocabulary.answer(subtask, fit_boxes(box, *self._picture))
+            self._language.vocabulary.answer(subtask, box)
             for subtask, box in zip(self.table.subtasks_at(rows), boxes, strict=True)
         )
         return Exchange(self._codec.encode(readings, self._language, "Subtask"), pack(answers))
