@@ -84,12 +84,14 @@ def test_a_client_that_reads_nothing_is_dropped(beside_a_robot, policy, frame, m
     wait_for_metric(address, "actuo_buffered_bytes", 0)
 
 
-def test_a_flood_of_pings_is_dropped(beside_a_robot, wait_for_metric):
+@pytest.mark.parametrize(("opcode", "reason"), [(Opcode.PING, "pings"), (Opcode.BINARY, "frames")])
+def test_a_flood_is_dropped(beside_a_robot, wait_for_metric, monkeypatch, opcode, reason):
+    monkeypatch.setitem(connections.MAX_PER_S, "frames", 100)
     address = beside_a_robot()
     with greeted(address) as noisy:
-        noisy.socket.sendall(Frame(Opcode.PING, b"").serialize(mask=True) * 1000)
+        noisy.socket.sendall(Frame(opcode, b"").serialize(mask=True) * 1000)
         assert close_code(noisy) is None
-    wait_for_metric(address, f"{DROPPED} pings", 1)
+    wait_for_metric(address, f"{DROPPED} {reason}", 1)
 
 
 def test_a_large_request_that_is_slow_to_prepare_holds_up_no_other(beside_a_robot, policy, frame):

@@ -23,7 +23,7 @@ from actuo.errors import ActuoError
 from actuo.loading import load_policy
 from actuo.remote import wire
 
-_CALLS = 1000
+_CALLS = 500
 _CLIENTS = 32
 _WARM_UP_S, _STEADY_S = 0.5, 5.0
 

@@ -32,7 +32,7 @@ class RemotePolicy(Policy):
     def __init__(self, address: str, embodiment: str | None = None, timeout_s: float = 60) -> None:
         self._address = address
         self._timeout_s = timeout_s
-        self._defaults = {"embodiment": embodiment} if embodiment else {}
+        self._defaults: dict[str, Any] = {"embodiment": embodiment} if embodiment else {}
         self._lock = threading.Lock()  # Replies carry no id, so only one request may be in flight.
         self._channel: Channel | None = None
         self._severed = False  # By `close`, during a call.
@@ -57,9 +57,12 @@ class RemotePolicy(Policy):
         self, observation: Mapping[str, Any], *, seed: int | None = None, noise: np.ndarray | None = None
     ) -> dict[str, Any]:
         check_is_mapping(observation)
-        arguments = {wire.SEED_KEY: seed, wire.NOISE_KEY: noise}
-        arguments = {key: value for key, value in arguments.items() if value is not None}
-        request = wire.pack_in_parts(self._defaults | self._used(observation) | arguments)
+        message = self._defaults | self._used(observation)
+        if seed is not None:
+            message[wire.SEED_KEY] = seed
+        if noise is not None:
+            message[wire.NOISE_KEY] = noise
+        request = wire.pack_in_parts(message)
         if sum(map(len, request)) > wire.MAX_MESSAGE_BYTES:
             raise ActuoError(
                 f"The observation is over {wire.MAX_MESSAGE_BYTES >> 20} MiB. Send smaller images."

@@ -5,11 +5,12 @@ pushed it out of the CPU's caches. It still handles the handshake, every other f
 """
 
 import os
+import sys
 from collections.abc import Callable, Sequence
 
 import numpy as np
 from websockets.frames import DATA_OPCODES, CloseCode, Frame, Opcode, apply_mask
-from websockets.protocol import OPEN, SERVER, Protocol
+from websockets.protocol import CONNECTING, OPEN, SERVER, Protocol
 
 Bytes = bytes | memoryview
 MAX_FRAGMENTS = 4096  # Of one message.
@@ -67,8 +68,8 @@ class Inbox:
 
     def filled(self, count: int) -> None:
         if self._frame is None:
-            data, self._header = self._header + self._scratch[:count], b""
-            self._cut(memoryview(data))
+            header, self._header, data = self._header, b"", self._scratch[:count]
+            self._cut(memoryview(header + data) if header else data)
         elif count < len(self.room):
             self.room = self.room[count:]
         else:
@@ -93,11 +94,14 @@ class Inbox:
         self._frame, self._fragments, self.room = None, [], self._scratch
 
     def _cut(self, data: memoryview) -> None:
+        protocol = self._protocol
         while data:
+            limit = (protocol.max_message_size or sys.maxsize) - (protocol.current_size or 0)
             start, size = _measure(data)
             end, whole_header = start + size, start <= len(data)
-            if self._protocol.state is not OPEN or (whole_header and self._is_too_large(size)):
-                end = len(data)  # A handshake, a goodbye, or a size to refuse at once.
+            # A handshake, whatever follows a fault or a goodbye, and a size to refuse at once.
+            if protocol.state is CONNECTING or protocol.eof_sent or (whole_header and size > limit):
+                end = len(data)
                 self._pass_on(bytes(data))
             elif not whole_header:
                 self._header = bytes(data)
@@ -108,13 +112,10 @@ class Inbox:
                 self._sort(data[:end], start)
             data = data[end:]
 
-    def _is_too_large(self, size: int) -> bool:
-        limit = self._protocol.max_message_size
-        return limit is not None and size + (self._protocol.current_size or 0) > limit
-
     def _sort(self, frame: memoryview, start: int) -> None:
-        masked, amid_fragments = frame[1] >= _MASKED, self._protocol.current_size is not None
-        if frame[0] != _WHOLE_BINARY or masked != (self._protocol.side is SERVER) or amid_fragments:
+        protocol, masked = self._protocol, frame[1] >= _MASKED
+        expects_message = protocol.state is OPEN and protocol.current_size is None
+        if not expects_message or frame[0] != _WHOLE_BINARY or masked != (protocol.side is SERVER):
             self._pass_on(bytes(frame))
         elif masked:
             self._take(apply_mask(frame[start:], frame[start - _MASK_BYTES : start]))

@@ -76,10 +76,14 @@ def unpack(data: bytes | memoryview, *, writable: bool = True) -> dict[str, Any]
             raise ActuoError(f"The message has over {MAX_VALUES:,} values. Send NumPy arrays, not lists.")
         return container
 
+    def from_map(entries: dict[Any, Any]) -> Any:
+        is_numpy = b"__ndarray__" in counted(entries) or b"__npgeneric__" in entries
+        return _unpack_numpy(entries, writable) if is_numpy else entries
+
     try:
         message = msgpack.unpackb(
             data,
-            object_hook=lambda entries: _unpack_numpy(counted(entries), writable),
+            object_hook=from_map,
             list_hook=counted,
             ext_hook=_refuse_extension,
             max_array_len=MAX_LIST_LENGTH,
@@ -154,17 +158,20 @@ def _dtype(name: str) -> np.dtype[Any]:
 
 
 def _unpack_numpy(entries: dict[Any, Any], writable: bool) -> Any:
-    if b"__ndarray__" not in entries and b"__npgeneric__" not in entries:
-        return entries
     dtype, data = _dtype(entries[b"dtype"]), entries[b"data"]
     if b"__npgeneric__" in entries:
         if not isinstance(data, str | bytes if dtype.kind in "US" else int | float):
             raise ActuoError(f"A {dtype} scalar cannot hold {type(data).__name__}.")
         return dtype.type(data)
     shape = entries[b"shape"]
-    if len(shape) > 32 or not all(isinstance(side, int) and side >= 0 for side in shape):
-        raise ActuoError("An array's shape must be at most 32 whole numbers, none negative.")
-    if len(data) != math.prod(shape) * dtype.itemsize:
+    if len(data) != _count(*shape) * dtype.itemsize:
         raise ActuoError(f"An array of {dtype} with shape {shape} came with {len(data)} bytes.")
     array = np.ndarray(shape, dtype, data)
     return array.copy() if writable else array
+
+
+@lru_cache(maxsize=64, typed=True)
+def _count(*shape: int) -> int:
+    if len(shape) > 32 or not all(isinstance(side, int) and side >= 0 for side in shape):
+        raise ActuoError("An array's shape must be at most 32 whole numbers, none negative.")
+    return math.prod(shape)

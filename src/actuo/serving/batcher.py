@@ -124,7 +124,7 @@ class Batcher:
 
     def _settle_batch(self, answers: Sequence[tuple[Job, Answer]]) -> None:
         self._settle(answers)
-        self._metrics.batch_size.observe(len(answers))
+        self._metrics.ran(len(answers))
 
     def _prepare(self, job: Job) -> None:
         message = job.content

@@ -1,6 +1,7 @@
 """Bounds what clients can make the server hold, so that one that is slow or broken harms no other."""
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,9 +16,9 @@ from actuo.serving.metrics import Metrics
 
 MAX_HANDSHAKES = 512  # Sockets that are not yet admitted. A further one pushes out the oldest.
 MAX_HANDSHAKE_BYTES = 64 << 10
-MAX_PINGS_PER_S = 100
+MAX_PER_S = {"pings": 100, "frames": 20_000}  # A flood of either would keep the loop from other clients.
 MAX_UNREAD_S = 10.0  # How long a client may leave its replies unread, once the socket is full of them.
-_SCRATCH_BYTES = 1 << 14
+_SCRATCH_BYTES = 1 << 20  # A usual observation takes one read.
 
 
 class Connections:
@@ -82,7 +83,7 @@ class Connection(ServerConnection):
         self._messages: deque[bytes | str] = deque()
         self._listener: Callable[[], None] | None = lambda: None  # None once no more messages are wanted.
         self._handshake_bytes = self._unanswered_bytes = 0
-        self._pings, self._ping_second = 0, 0
+        self._rates = dict.fromkeys(MAX_PER_S, (0, 0))  # The latest second, and its count.
         self._unread_timer: asyncio.TimerHandle | None = None
         self.is_lost = False
 
@@ -129,10 +130,11 @@ class Connection(ServerConnection):
         if not self._connections.remove(self):
             return
         self._connections.metrics.refusals[reason].inc()
-        if explanation and self.state is State.OPEN:
+        if explanation and self._is_open():
             self.protocol.send_text(explanation.encode())
             self.protocol.fail(CloseCode.TRY_AGAIN_LATER)
             self.send_data()
+        self.protocol.fail(CloseCode.ABNORMAL_CLOSURE)  # So the rest of this read is not parsed.
         self.transport.abort()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -161,13 +163,10 @@ class Connection(ServerConnection):
         if isinstance(event, Frame) and event.opcode in DATA_OPCODES:
             self.inbox.add(event)
             self.send_data()  # It may have refused the message.
-            return
-        super().process_event(event)
-        second = int(self.loop.time())
-        self._pings = self._pings + 1 if second == self._ping_second else 1
-        self._ping_second = second
-        if self._pings > MAX_PINGS_PER_S:
-            self.drop("pings")
+            self._note("frames")
+        else:
+            super().process_event(event)
+            self._note("pings")
 
     def pause_writing(self) -> None:
         # The keep-alive cannot catch this client: its ping waits behind the replies, with no clock running.
@@ -180,7 +179,15 @@ class Connection(ServerConnection):
             self._unread_timer.cancel()
         self._notify()
 
+    def _note(self, kind: str) -> None:
+        now, (second, count) = int(time.monotonic()), self._rates[kind]
+        count = count + 1 if now == second else 1
+        self._rates[kind] = now, count
+        if count > MAX_PER_S[kind]:
+            self.drop(kind)
+
     def _put(self, message: bytes | str) -> None:
+        self._note("frames")
         if self._listener:
             self._unanswered_bytes += len(message)
             self._messages.append(message)
