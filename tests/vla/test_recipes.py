@@ -116,7 +116,8 @@ def test_fine_tuning_keeps_the_vocabulary_and_the_weights(train, pi05_run, unlab
 
 def test_fine_tuning_refuses_what_would_lose_the_parent(refused, demonstrations, pi05_run, tmp_path):
     command = ("train", "pi05", "--data", demonstrations, "--from", pi05_run, "--out", tmp_path / "run")
-    assert "throw away the expert" in refused(*command, "--method", "stages")
+    for method in ("stages", "fast"):
+        assert "throw away the expert" in refused(*command, "--method", method)
     assert "stays one" in refused(*command, "--preset", "smol")
 
 
@@ -197,3 +198,9 @@ def test_image_text_that_cannot_be_learned_is_refused(refused, demonstrations, q
     assert "long.jsonl, line 2" in refused(
         "train", "rt2", "--data", demonstrations, tmp_path / "long.jsonl", *out
     )
+
+
+def test_fast_alone_has_no_expert_and_decodes_its_chunks(train):
+    folder = train("pi05", "--method", "fast", "--horizon", 3)
+    assert not [name for name in load_file(folder / "model.safetensors") if name.startswith("expert.")]
+    assert actuo.load_policy(folder).infer(toy.observation())["actions"].shape == (3, 2)

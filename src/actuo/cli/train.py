@@ -63,8 +63,8 @@ class Train:
     """rt2, pi05: a SmolVLM2 or PaliGemma folder or Hugging Face id, in place of the preset's."""
     text_image_size: int | None = None
     """rt2, pi05: the side of the pictures for subtasks and questions. By default --image-size."""
-    method: Literal["stages", "insulated", "joint", "flow"] | None = None
-    """pi05. stages: FAST, then an expert too. insulated, joint: both at once. flow: the expert alone."""
+    method: Literal["stages", "insulated", "joint", "flow", "fast"] | None = None
+    """pi05. stages: FAST, then an expert too. insulated, joint: both at once. flow, fast: one alone."""
     first_stage_steps: int | None = None
     """pi05: how many of --steps the first of the two stages takes."""
     target: str | None = None

@@ -4,13 +4,14 @@ The expert and an answer's tokens each follow the prefix in a pass of their own,
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from actuo.batch import Batch, Observation, Shapes
 from actuo.errors import ActuoError
-from actuo.models.chunk import chunk_mean, chunk_targets, step_weights
+from actuo.models.chunk import chunk_mean, chunk_targets, for_draws, step_weights
 from actuo.models.continuation import Committed
 from actuo.models.flow import flow_levels, integrate
 from actuo.models.vla import Vla, VlaConfig, map_memory
@@ -20,7 +21,7 @@ from actuo.nn.transformer import Layout, Memory, TransformerConfig
 
 @dataclass(frozen=True)
 class Pi05Config(VlaConfig):
-    expert: TransformerConfig | None  # The first stage has none, and gives its actions as FAST tokens.
+    expert: TransformerConfig | None  # Without one, it gives its actions as FAST tokens.
     sampling_steps: int = 10
     temperature: float = 1.0
     max_committed: int = 0
@@ -96,9 +97,7 @@ class Pi05(Vla):
         return integrate(velocity, chunk, len(levels), guide)
 
     def _flow_loss(self, batch: Batch, prefix: Memory) -> Tensor:
-        def drawn(tensor: Tensor) -> Tensor:
-            return tensor if self.config.draws == 1 else torch.cat([tensor] * self.config.draws)
-
+        drawn = partial(for_draws, draws=self.config.draws)
         actions, action_mask = drawn(chunk_targets(batch)), drawn(batch.observation.action_mask)
         noise = torch.randn_like(actions)
         levels = 0.001 + 0.999 * torch.rand(len(actions), device=actions.device) ** (1 / 1.5)  # Beta(1.5, 1)

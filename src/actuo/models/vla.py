@@ -9,10 +9,9 @@ from torch import Tensor, nn
 from actuo.batch import Batch, Exchange, Observation, Shapes
 from actuo.kernels.plain import KeysValues
 from actuo.models.base import Model
-from actuo.models.chunk import label_loss
+from actuo.models.chunk import label_loss, pointing_loss
 from actuo.nn import augment
 from actuo.nn.backbone import Backbone, BackboneConfig
-from actuo.nn.pointing import pointing_errors
 from actuo.nn.token_loss import token_loss
 from actuo.nn.transformer import Memory
 
@@ -69,10 +68,8 @@ class Vla(Model):
         terms, seen, prompt = {}, batch.observation, batch.observation.prompt
         frames = self._frames(seen, movable=not self.config.backbone.pointers)
         prefix, logits = self.backbone.read_and_point(frames, seen.camera_mask, prompt)
-        if logits is not None and batch.points is not None and (shown := batch.point_mask) is not None:
-            terms["points"] = pointing_errors(logits, batch.points).where(shown, 0).sum() / shown.sum().clamp(
-                min=1
-            )
+        if logits is not None and batch.points is not None:
+            terms["points"] = pointing_loss(logits, batch)
         if batch.tokens is not None:
             terms["tokens"] = self._token_loss(prefix, prompt, batch.tokens)
         if self.labeller is not None and batch.labels is not None and batch.label_mask is not None:

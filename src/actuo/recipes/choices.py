@@ -5,11 +5,11 @@ from dataclasses import dataclass, fields, replace
 from typing import Literal, TypeVar
 
 from actuo.codec.statistics import Scaling
-from actuo.errors import ActuoError
+from actuo.errors import ActuoError, choices_hint
 from actuo.models.chunk import NetworkKind
 from actuo.training.sources import Source
 
-Method = Literal["stages", "insulated", "joint", "flow"]
+Method = Literal["stages", "insulated", "joint", "flow", "fast"]
 T = TypeVar("T")
 
 _CHUNK, _VLA = ("regression", "diffusion", "flow"), ("rt2", "pi05")
@@ -81,3 +81,12 @@ class Choices:
         given = {field.name: getattr(self, field.name, None) for field in fields(settings)}  # type: ignore[arg-type]
         chosen = {name: value for name, value in given.items() if value not in (None, ())}
         return replace(settings, **chosen)  # type: ignore[type-var]
+
+
+def camera_names(given: Sequence[str], sources: Sequence[Source]) -> tuple[str, ...]:
+    """Each is given by its name or by its key."""
+    cameras = [camera for source in sources for camera in source.embodiment.cameras]
+    names = {camera.key: camera.name for camera in cameras} | {camera.name: camera.name for camera in cameras}
+    for name in (name for name in given if name not in names):
+        raise ActuoError(f"No robot has a camera {name!r}. {choices_hint(name, names)}")
+    return tuple(names[name] for name in given)

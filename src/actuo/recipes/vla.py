@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from actuo.checkpoint import Manifest
 from actuo.errors import ActuoError, choices_hint
-from actuo.recipes.choices import Choices, Method
+from actuo.recipes.choices import Choices, Method, camera_names
 from actuo.recipes.vla_presets import expert_for, fine_tuning, is_compact, preset
 from actuo.training.plan import Plan, Stage
 from actuo.training.sources import Source, TextSource
@@ -34,7 +34,7 @@ def stages(
         plan = replace(plan, execute=min(plan.execute, plan.horizon))
     _check_image_sizes(plan)
     _check_method(plan, choices, method)
-    if family == "rt2":
+    if family == "rt2" or method == "fast":
         return [Stage(plan, sources, texts)]
     model = replace(
         plan.model,
@@ -88,8 +88,8 @@ def _teaching(
         action_tokens=method != "flow",
         subtasks=subtasks and len(unlabelled) < len(sources),
         answers=wording.answers or bool(texts),
-        action_cameras=_camera_names(choices.action_cameras, sources) or wording.action_cameras,
-        subtask_cameras=_camera_names(choices.subtask_cameras, sources) or wording.subtask_cameras,
+        action_cameras=camera_names(choices.action_cameras, sources) or wording.action_cameras,
+        subtask_cameras=camera_names(choices.subtask_cameras, sources) or wording.subtask_cameras,
     )
     if choices.text_image_size is not None:
         wording = replace(wording, text_image_size=choices.text_image_size)
@@ -101,20 +101,11 @@ def _teaching(
     return replace(teaching, wording=wording, fast=choices.fast)
 
 
-def _camera_names(given: Sequence[str], sources: Sequence[Source]) -> tuple[str, ...]:
-    """Each is given by its name or by its key."""
-    cameras = [camera for source in sources for camera in source.embodiment.cameras]
-    names = {camera.key: camera.name for camera in cameras} | {camera.name: camera.name for camera in cameras}
-    for name in (name for name in given if name not in names):
-        raise ActuoError(f"No robot has a camera {name!r}. {choices_hint(name, names)}")
-    return tuple(names[name] for name in given)
-
-
 def _check_method(plan: Plan, choices: Choices, method: Method) -> None:
     if method != "stages" and (choices.target or choices.first_stage_steps is not None):
         raise ActuoError("--target and --first-stage-steps are for --method stages.")
-    if method == "stages" and plan.model.expert is not None:
-        raise ActuoError("--method stages would throw away the expert of --from. Use joint or insulated.")
+    if method in ("stages", "fast") and plan.model.expert is not None:
+        raise ActuoError(f"--method {method} would throw away the expert of --from. Use joint or insulated.")
 
 
 def _check_image_sizes(plan: Plan) -> None:

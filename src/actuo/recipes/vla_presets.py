@@ -12,7 +12,7 @@ from actuo.nn.backbone import BackboneConfig
 from actuo.nn.pretrained import Pretrained
 from actuo.nn.transformer import TransformerConfig
 from actuo.nn.vit import VitConfig, siglip_layers
-from actuo.recipes.choices import Choices
+from actuo.recipes.choices import Choices, steps_for
 from actuo.training.plan import Plan, Schedule
 from actuo.training.sources import Source
 from actuo.training.teaching import Teaching
@@ -83,9 +83,9 @@ def expert_for(language: TransformerConfig) -> TransformerConfig:
 
 def _compact_schedule(family: str, sources: Sequence[Source]) -> Schedule:
     """Learns in minutes on a laptop. The number of steps grows with the data, within bounds."""
-    frames, batch_size = sum(len(source.training) for source in sources), 32
-    steps = min(max(round(4 * frames / batch_size, -2), 6000 if family == "pi05" else 3000), 30_000)
-    return Schedule(int(steps), batch_size, 2e-3, weight_decay=0.05, warmup=200)
+    batch_size = 32
+    steps = steps_for(sources, 4, batch_size, least=6000 if family == "pi05" else 3000)
+    return Schedule(steps, batch_size, 2e-3, weight_decay=0.05, warmup=200)
 
 
 def _pretrained(family: str, source: str, choices: Choices) -> Plan:
