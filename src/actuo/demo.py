@@ -7,6 +7,7 @@ from pathlib import Path
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from actuo.checkpoint import HIGH_LEVEL
+from actuo.data.formats import open_dataset
 from actuo.envs import find_task
 from actuo.envs.collect import IMAGE_TEXT, collect
 from actuo.errors import ActuoError
@@ -64,16 +65,17 @@ def run_new_products_demo(
     """Builds a two-level policy for the standard level, and tries it on each split and on orders."""
     folder, count = RunFolder(out), demonstrations or _NEW_PRODUCT_DEMONSTRATIONS
     orders, picks = out / "data" / "orders", out / "data" / "picks"
+    share = -(-2 * count // 5)
+    singles = max(count - share, 1)
     _check_is_ours(folder)
     logger.info("1 of 3: an expert fills orders of `seen` products, and shelves are pictured.")
     with folder.claim():
-        if not (out / HIGH_LEVEL).exists():  # Once training has begun, its data must not change.
-            share = -(-2 * count // 5)
+        if not (folder.record() or (out / HIGH_LEVEL).exists()):  # Once training has begun, its data stays.
             collect(find_task("darkstore", "standard", task="order"), share, orders, 2 * seed, shelves=0)
-            collect(find_task("darkstore", "standard"), max(count - share, 1), picks, 2 * seed + 1, share)
-    logger.info(
-        "2 of 3: a high level learns to find labels for SigLIP, and a low level to pick what it finds."
-    )
+            collect(find_task("darkstore", "standard"), singles, picks, 2 * seed + 1, share)
+    logger.info("2 of 3: a high level learns to find labels for SigLIP, and a low level to pick.")
+    if [len(open_dataset(path).episodes) for path in (orders, picks)] != [share, singles]:
+        raise ActuoError(f"{out} was begun with other --demonstrations. {_MEND}")
     data = [str(orders), str(picks), str(picks / IMAGE_TEXT)]
     choices = Choices(seed=seed, steps=steps, high_level=_READER, closeup="large", action_cameras=("wrist",))
     choices = replace(choices, high_level_steps=steps and min(steps, HIGH_LEVEL_STEPS))

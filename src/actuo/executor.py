@@ -159,6 +159,10 @@ class Executor:
             chunk = checked_chunk(reply, len(self._adapter.policy.action_names))
             self._chunk = chunk[: self._pace.execute] if self._pace.chunking == "pause" else chunk
             self._actions = self._adapter.actions(self._chunk)
+            if (
+                reply.get("hold") is True and self._last is not None
+            ):  # Only the caller knows its last command.
+                self._actions[:] = hold_after(self._adapter.robot.action, self._last)
             self._row = min(self.executed - request.executed, len(self._chunk))
             self._delays.append(self.step - request.step)
             if reply.get("subtask_done") is True and reply.get("subtask") == self.subtask:

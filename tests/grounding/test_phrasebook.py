@@ -6,7 +6,7 @@ import pytest
 from actuo import ActuoError
 from actuo.envs.darkstore.catalogue import make_catalogue
 from actuo.envs.darkstore.scene import TOTE_NAMES, draw_scene
-from actuo.grounding.phrasebook import Phrasebook, find_steps, split_subtask
+from actuo.grounding.phrasebook import Job, Phrasebook, find_steps, split_subtask
 
 PICK, TO_A, TO_B = "pick up the {}", "put the {} in tote A", "put the {} in tote B"
 
@@ -28,7 +28,7 @@ def book():
 @pytest.mark.parametrize("task", ["pick", "order-2", "order-4"])
 def test_new_names_and_orders_of_other_lengths_are_understood(book, task):
     for prompt, names, steps in requests("unseen", task, 30):
-        assert book.parse(prompt) == (names, steps)
+        assert book.parse(prompt) == Job(tuple(names), steps)
 
 
 @pytest.mark.parametrize(
@@ -38,15 +38,16 @@ def test_new_names_and_orders_of_other_lengths_are_understood(book, task):
         ("put the oat\u00a0milk in tote B!", ["oat milk"]),
         ("put the cafe\u0301 in tote B", ["café"]),
         (
-            "pack the salt and pepper and the 7.5% (dry) cider in tote B",
-            ["salt and pepper", "7.5% (dry) cider"],
+            'pack the "salt and pepper" and the 7,5% (dry) cider in tote B',
+            ["salt and pepper", "7,5% (dry) cider"],
         ),
         ("pack the tea, the jam, and the oil in tote B", ["tea", "jam", "oil"]),
-        ("put the {} in tote B", ["{}"]),
+        ("put the “tea, green” in tote B", ["tea, green"]),
+        ("pack the tuna in oil and the beans 12 oz. in tote B", ["tuna in oil", "beans 12 oz"]),
     ],
 )
 def test_typing_habits_change_nothing(book, prompt, names):
-    assert book.parse(prompt) == (names, (PICK, TO_B))
+    assert book.parse(prompt) == Job(tuple(names), (PICK, TO_B))
 
 
 @pytest.mark.parametrize(
@@ -55,14 +56,33 @@ def test_typing_habits_change_nothing(book, prompt, names):
         "",
         "fetch the tea",
         "put the tea in tote C",
-        "put the tea in tote B and the milk in tote A",
-        "put the tea in tote B, the milk in tote A",
         "do not put the tea in tote A",
     ],
 )
 def test_a_wording_that_was_never_shown_is_refused(book, prompt):
     with pytest.raises(ActuoError, match="put the NAME in tote A"):
         book.parse(prompt)
+
+
+@pytest.mark.parametrize(
+    "listed",
+    [
+        "tea and milk",
+        "tea, milk and the jam",
+        "tea in tote B and the milk",
+        "tea in tote C, the milk",
+        "tea in tote B. Put the milk",
+        "tea in tote B; put the milk",
+    ],
+)
+def test_a_name_that_may_be_several_is_refused(book, listed):
+    with pytest.raises(ActuoError, match="more than one name"):
+        book.parse(f"put the {listed} in tote A")
+
+
+def test_an_empty_name_is_refused(book):
+    with pytest.raises(ActuoError, match="where a name belongs"):
+        book.parse("put the , in tote A")
 
 
 def test_a_long_instruction_is_refused(book):
@@ -79,7 +99,7 @@ def test_steps_are_learned_from_the_subtasks_that_hold_a_known_name():
 
 def test_a_name_within_another_is_told_apart():
     book = Phrasebook.fit([("pack the green tea and the tea", [(PICK, "tea"), (PICK, "green tea")])])
-    assert book.parse("pack the jam and the oil") == (["jam", "oil"], (PICK,))
+    assert book.parse("pack the jam and the oil") == Job(("jam", "oil"), (PICK,))
 
 
 def test_demonstrations_that_fit_no_one_list_of_steps_are_refused():

@@ -78,8 +78,19 @@ def test_a_repeated_command_keeps_both_levels_and_a_changed_one_spoils_neither(
     shutil.rmtree(out / "high_level")
     with pytest.raises(actuo.ActuoError, match=r"high_level\.json is missing"):
         actuo.load_policy(out)
+    assert "another configuration" in refused(*command, "--out", out, "--exclude", 0)
     run(*command, "--out", out)
     assert weights() == before
+
+
+@pytest.mark.parametrize(
+    "change", [{"region": [0]}, {"phrasebook": {"wordings": [], "separators": []}}, {"turns": 1}]
+)
+def test_a_damaged_high_level_is_refused(two_levels, tmp_path, change):
+    path = shutil.copytree(two_levels, tmp_path / "run") / "high_level/high_level.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    with pytest.raises(actuo.ActuoError, match=next(iter(change))):
+        actuo.load_policy(tmp_path / "run")
 
 
 def test_a_high_level_that_links_outside_its_policy_is_not_read(two_levels, tmp_path):
@@ -92,7 +103,7 @@ def test_a_high_level_that_links_outside_its_policy_is_not_read(two_levels, tmp_
 def test_mistakes_are_refused_before_anything_is_written(command, store, two_levels, tmp_path, refused):
     out = ("--out", tmp_path / "run")
     assert "every thing has a box" in refused(*command, *out, "--data", store)
-    assert "no camera 'top'" in refused(*command, *out, "--subtask-cameras", "top")
+    assert "a camera 'top'" in refused(*command, *out, "--subtask-cameras", "top")
     assert "--from" in refused(*command, *out, "--from", two_levels)
     assert "not for pi05" in refused("train", "pi05", *command[2:], *out)
     assert "needs --high-level" in refused("train", "flow", "--data", store, *out, "--closeup", "large")

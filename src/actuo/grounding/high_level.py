@@ -42,8 +42,8 @@ class Description:
     origin: str  # A digest of all that decided it, by which a repeated command knows its own work.
 
     def __post_init__(self) -> None:
-        if len(self.region) != 4 or not self.phrasebook.wordings:
-            raise ActuoError("A high level needs a region of four numbers, and at least one wording.")
+        if len(self.region) != 4:
+            raise ActuoError(f"A high level's region is four numbers, not {len(self.region)}.")
 
 
 class HighLevel(nn.Module):
@@ -77,10 +77,8 @@ class HighLevel(nn.Module):
         turns, doubted = torch.zeros(len(squares), device=self._device), None
         if self.turner:
             turns, doubted = self.turner.turns(squares)
-        turns, named = (
-            turns + quarters * math.pi / 2,
-            torch.stack([self._name(name) for name in names], dim=1),
-        )
+        turns = turns + quarters * math.pi / 2
+        named = torch.stack([self._name(name) for name in names], dim=1)
         matches = self.reader.crops(upright(squares, turns, self.reader.size)) @ named
         if doubted is not None and doubted.any():
             others = self.reader.crops(upright(squares[doubted], turns[doubted] + math.pi, self.reader.size))

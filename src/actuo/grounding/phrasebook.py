@@ -1,5 +1,6 @@
 """Which things an instruction names, and the steps to take with each, as demonstrations word them."""
 
+import hashlib
 import re
 import unicodedata
 from collections import Counter, defaultdict
@@ -11,6 +12,7 @@ from actuo.codec.text import MAX_PROMPT_BYTES
 from actuo.errors import ActuoError
 
 SLOT = "{}"  # Where a step has the name.
+_QUOTES = '"“”'
 _AGREEMENT = 0.9  # A few demonstrations skip a step by luck.
 
 
@@ -55,9 +57,26 @@ class Wording:
 
 
 @dataclass(frozen=True)
+class Job:
+    """What an instruction asks for."""
+
+    names: tuple[str, ...]
+    steps: tuple[str, ...]  # To take with each name in turn.
+
+    @property
+    def mark(self) -> str:
+        """Six hex digits, the same however the instruction is worded."""
+        return hashlib.blake2b(repr(self).casefold().encode(), digest_size=3).hexdigest()
+
+
+@dataclass(frozen=True)
 class Phrasebook:
     wordings: tuple[Wording, ...]
     separators: tuple[str, ...]  # Between names, such as " and the ".
+
+    def __post_init__(self) -> None:
+        if not (self.wordings and all(self.separators)):
+            raise ActuoError("A phrasebook needs at least one wording, and no separator that is empty.")
 
     @staticmethod
     def fit(lessons: Iterable[tuple[str, Sequence[tuple[str, str]]]]) -> "Phrasebook":
@@ -82,30 +101,46 @@ class Phrasebook:
         wordings.sort(key=lambda wording: (-len(wording.example), wording.example))
         return Phrasebook(tuple(wordings), tuple(_longest_first(separators)))
 
-    @property
-    def steps(self) -> list[str]:
-        return _longest_first({step for wording in self.wordings for step in wording.steps})
-
-    def parse(self, prompt: str) -> tuple[list[str], tuple[str, ...]]:
-        """The names, and the steps to take with each. A wording that was never shown is refused."""
+    def parse(self, prompt: str) -> Job:
+        """A wording that was never shown is refused, as is a name that may be a list of several."""
         _check_length(prompt)
-        endings = [wording.after.casefold() for wording in self.wordings if wording.after]
+        between = "|".join(map(re.escape, self.separators))
         for wording in self.wordings:
-            listed = _between(wording.before, wording.after, plain(prompt))
-            # Otherwise "the tea in tote B and the milk in tote A" would send both to A.
-            if listed and not any(f"{ending} " in listed.casefold().replace(",", " ") for ending in endings):
-                between = "|".join(map(re.escape, self.separators))
+            if listed := _between(wording.before, wording.after, plain(prompt)):
                 names = re.split(between, listed, flags=re.IGNORECASE) if between else [listed]
-                return [name.strip(", ") for name in names], wording.steps
+                return Job(tuple(self._name(name.strip(", ")) for name in names), wording.steps)
         examples = "; ".join(sorted(wording.example for wording in self.wordings))
         raise ActuoError(f"No demonstration was worded like {prompt!r:.200}. Use one of: {examples:.1500}.")
 
-    def split(self, subtask: str) -> tuple[str, str]:
-        """Its step, and its name."""
-        if found := split_subtask(subtask, self.steps):
+    def split(self, subtask: str, others: Sequence[str] = ()) -> tuple[str, str]:
+        """Its step, which may be one of the `others` too, and its name."""
+        steps = _longest_first({step for wording in self.wordings for step in wording.steps})
+        if found := split_subtask(subtask, [*others, *steps]):
             return found
-        examples = "; ".join(with_name(step, "NAME") for step in self.steps)
+        examples = "; ".join(with_name(step, "NAME") for step in steps)
         raise ActuoError(f"This policy has no subtask like {subtask!r:.200}. Use one of: {examples:.1500}.")
+
+    def _name(self, text: str) -> str:
+        """Otherwise "the tea in tote B and the milk in tote A" would send both to A."""
+        quoted = re.fullmatch(f"[{_QUOTES}](.*)[{_QUOTES}]", text)
+        name, words = plain(quoted[1] if quoted else text), _words(text)
+        if not re.search(r"\w", name):
+            raise ActuoError(f"The instruction has {text!r:.100} where a name belongs.")
+        joins = {word for separator in self.separators for word in _words(separator)[:1]}
+        frames = [*self.separators, *(part for w in self.wordings for part in (w.before, w.after))]
+        pairs = {pair for frame in frames for pair in pairwise(_words(frame))}
+        if not quoted and (joins & set(words) or pairs & set(pairwise(words))):
+            lists = " or ".join(f"NAME{separator}NAME" for separator in self.separators)
+            raise ActuoError(
+                f"{text!r:.200} may be more than one name. If it is one, put it in double quotes. Otherwise "
+                f"give one destination to an instruction{f', and list things as {lists}' if lists else ''}."
+            )
+        return name
+
+
+def _words(text: str) -> list[str]:
+    """And commas, but for those within a number."""
+    return re.findall(r"\w+|,(?!\d)", text.casefold())
 
 
 def _check_length(text: str) -> None:
@@ -144,4 +179,4 @@ def _around(prompt: str, names: Sequence[str]) -> list[str]:
             )
         spans.append(free[0])
     bounds = [(0, 0), *sorted(spans), (len(prompt), len(prompt))]
-    return [prompt[first[1] : second[0]] for first, second in pairwise(bounds)]
+    return [prompt[first[1] : second[0]].strip(_QUOTES) for first, second in pairwise(bounds)]

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from actuo.errors import ActuoError
 from actuo.hub import locate
 from actuo.nn.pretrained_config import CONFIG, Section, siglip_tower, vit_config
 from actuo.nn.pretrained_files import WEIGHT_FILES, KeyMap, Stored, TensorFiles
@@ -22,6 +23,10 @@ class SiglipConfig:
     text: TransformerConfig
     vocabulary: int
     length: int  # Every text is padded to so many tokens.
+
+    def __post_init__(self) -> None:
+        if not (0 < self.vocabulary <= 1 << 20 and 1 < self.length <= 4096):
+            raise ActuoError(f"SigLIP cannot have {self.vocabulary} tokens, and texts of {self.length}.")
 
 
 class Pooling(nn.Module):

@@ -1,6 +1,5 @@
 """`--high-level`: a chunk policy that is told where its target is, under a model that finds the target."""
 
-import logging
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,22 +8,20 @@ from pathlib import Path
 from actuo.checkpoint import HIGH_LEVEL
 from actuo.data.stored import key_of
 from actuo.devices import pick_device
-from actuo.embodiment import Camera, Embodiment
+from actuo.embodiment import Camera
 from actuo.errors import ActuoError
 from actuo.files import check_outside
 from actuo.grounding.high_level import DESCRIPTION, read_description, save_high_level
 from actuo.grounding.phrasebook import find_steps
 from actuo.recipes import make_plan
-from actuo.recipes.choices import Choices
+from actuo.recipes.choices import Choices, camera_names
 from actuo.training.cuts import cut_source
 from actuo.training.high_level import HighLevelPlan, describe, labelled_boxes, train_high_level
 from actuo.training.machine import Machine
 from actuo.training.plan import Plan
 from actuo.training.run_folder import RunFolder
 from actuo.training.sources import Source, TextSource
-from actuo.training.trainer import train
-
-logger = logging.getLogger(__name__)
+from actuo.training.trainer import check_run, train
 
 _EPOCHS = 3.5  # Of the cuts, which overlap.
 HIGH_LEVEL_STEPS = 1000
@@ -40,26 +37,25 @@ def train_two_levels(
 ) -> None:
     """`out` is the low level's run, with the high level inside. Repeating the call resumes."""
     _check(family, sources, choices, out)
-    robot, labelled = sources[0].embodiment, labelled_boxes(texts)
+    labelled = labelled_boxes(texts)
     names = {box.label for things in labelled.values() for box in things}
     steps = find_steps((subtask for source in sources for subtask in source.training.subtasks), names)
-    acting = _named(robot, choices.action_cameras) or robot.cameras
-    high = _high_level_plan(robot, acting, choices)
+    acting = _cameras(choices.action_cameras, sources[0])
+    high = _high_level_plan(sources[0], acting, choices)
     digests = [source.digest(subtasks=True) for source in sources] + [text.digest() for text in texts]
     description = describe(high, sources, steps, key_of(repr(high), *digests))
     cuts = [cut_source(source, steps, high.box_key, acting) for source in sources]
     low, folder = _low_level_plan(family, cuts, choices), RunFolder(out)
     with folder.claim():
-        if (out / HIGH_LEVEL / DESCRIPTION).exists():
-            if read_description(out).origin != description.origin:
-                raise ActuoError(
-                    f"{out} has a high level from other data or options. Choose another --out, or delete "
-                    f"{out / HIGH_LEVEL} to train a new one over the same low level."
-                )
-        elif (record := folder.record()) and record.get("data", [{}])[0].get("digest") != cuts[0].digest():
-            raise ActuoError(f"{out} holds a run from other data or options. Choose another --out.")
-        else:
+        if folder.record():  # Neither level is touched unless the low level is of these data and options.
+            check_run(low, cuts, folder)
+        if not (out / HIGH_LEVEL / DESCRIPTION).exists():
             save_high_level(out, train_high_level(high, description, labelled, pick_device(machine.device)))
+        elif read_description(out).origin != description.origin:
+            raise ActuoError(
+                f"{out} has a high level from other data or options. Choose another --out, or delete "
+                f"{out / HIGH_LEVEL} to train a new one over the same low level."
+            )
     train(low, cuts, out, machine)
 
 
@@ -73,15 +69,14 @@ def _check(family: str, sources: Sequence[Source], choices: Choices, out: Path) 
         check_outside(out, source.path, "Choose an --out elsewhere.")
 
 
-def _named(robot: Embodiment, names: Sequence[str]) -> tuple[Camera, ...]:
-    known = [camera.name for camera in robot.cameras]
-    for name in sorted(set(names) - set(known)):
-        raise ActuoError(f"{robot.name} has no camera {name!r}. It has: {', '.join(known) or 'none'}.")
-    return tuple(camera for camera in robot.cameras if camera.name in names)
+def _cameras(given: Sequence[str], source: Source) -> tuple[Camera, ...]:
+    """All of them, where none is given."""
+    names = camera_names(given, [source])
+    return tuple(camera for camera in source.embodiment.cameras if camera.name in names or not names)
 
 
-def _high_level_plan(robot: Embodiment, acting: Sequence[Camera], choices: Choices) -> HighLevelPlan:
-    boxed = [camera for camera in _named(robot, choices.subtask_cameras) or robot.cameras if camera.box]
+def _high_level_plan(source: Source, acting: Sequence[Camera], choices: Choices) -> HighLevelPlan:
+    boxed = [camera for camera in _cameras(choices.subtask_cameras, source) if camera.box]
     if not boxed or len(choices.subtask_cameras) > 1:
         raise ActuoError(
             "A high level looks through one camera, which needs the target's `box` in the embodiment. "

@@ -92,12 +92,8 @@ def cut_source(source: Source, steps: Sequence[str], box_key: str, cameras: tupl
 def _cuts(
     table: Table, number: int, found: list[Stretch], points: list[np.ndarray], robot: Embodiment
 ) -> Iterator[Episode]:
-    episode, first, end, fps = (
-        table.episodes[number],
-        table.starts[number],
-        table.ends[number],
-        robot.fps or 0,
-    )
+    episode, fps = table.episodes[number], robot.fps or 0
+    first, end = table.starts[number], table.ends[number]
     for before, stretch, point in zip([None, *found], found, points, strict=False):
         start, over, stop = stretch.start, stretch.stop, min(stretch.stop + round(_AFTER_S * fps), end)
         if before and before.name == stretch.name:  # So that a step that is begun too soon still works.

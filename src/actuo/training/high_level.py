@@ -174,7 +174,7 @@ def fit_network(title: str, network: nn.Module, steps: int, draw_loss: Callable[
 
 @torch.inference_mode()
 def _least_match(model: HighLevel, labelled: Labelled, device: torch.device) -> float:
-    """Between how well a label matches its own name, and how well another's."""
+    """Halfway between a poor match of a label with its own name, and a good one with another."""
     things = {box.label: (path, box) for path in labelled for box in labelled[path]}
     names = [*things][:_CALIBRATION_BOXES]
     squares = [
@@ -185,4 +185,4 @@ def _least_match(model: HighLevel, labelled: Labelled, device: torch.device) -> 
     own = torch.eye(len(names), dtype=torch.bool, device=device)
     found = own[matches.argmax(dim=0)].diagonal().sum()
     logger.info("Among %d of its pictured labels, the high level finds that of %d names.", len(names), found)
-    return float(matches[own].median() + matches[~own].median()) / 2
+    return float(matches[own].quantile(0.1) + matches[~own].quantile(0.95)) / 2

@@ -82,6 +82,13 @@ def train_stages(stages: Sequence[Stage], out: Path, machine: Machine, parent: P
             _carry_out(runs[number], done[number], parent, ranks, machine)
 
 
+def check_run(plan: Plan, sources: Sequence[Source], folder: RunFolder) -> None:
+    """Refuses now, as `train` would later, a folder that holds another run. For a lone process."""
+    with join_ranks("cpu", False) as ranks:
+        [run] = _fit([Stage(plan, sources)], folder, None, ranks)
+    folder.check(run.configuration)
+
+
 def _fit(stages: Sequence[Stage], folder: RunFolder, parent: Parent | None, ranks: Ranks) -> list[_Run]:
     manifest, origin = (parent.manifest, parent.digest()) if parent else (None, None)
     folders = [*map(folder.stage, range(1, len(stages))), folder]

@@ -3,6 +3,7 @@
 Lengths are metres in the full-size cell. The arm stands at the origin and faces +x, with z up.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -140,7 +141,8 @@ def _scatter(random: np.random.Generator, count: int, spacing: float) -> np.ndar
 
 
 def _request(products: Sequence[int], names: Sequence[str], tote: int, wording: float) -> Request:
-    *others, last = (f"the {names[place]}" for place in products)
+    quoted = [f'"{name}"' if re.search(r",|\b(and|tote)\b", name, re.IGNORECASE) else name for name in names]
+    *others, last = (f"the {quoted[place]}" for place in products)
     prompts = _ORDER_PROMPTS if others else _PROMPTS
     listed = f"{', '.join(others)} and {last}" if others else last
     prompt = prompts[int(wording * len(prompts))].format(listed, TOTE_NAMES[tote])
