@@ -51,7 +51,8 @@ class TwoLevelPolicy(Policy):
             raise ActuoError(
                 f"A policy with a high level drives one robot, not {', '.join(low.embodiments)}."
             )
-        self._robot = _robot_of(*low.embodiments.values(), description.camera)
+        [embodiment] = low.embodiments.values()
+        self._robot = _robot_of(embodiment, description.camera)
         self.metadata = low.metadata | {
             "high_level": "scratch" if description.siglip is None else "siglip",
             "wordings": sorted(wording.example for wording in description.phrasebook.wordings),

@@ -51,7 +51,7 @@ def stretches(table: Table, steps: Sequence[str]) -> list[list[Stretch]]:
 
 def target_points(table: Table, box_key: str, found: list[list[Stretch]]) -> list[list[np.ndarray]]:
     """For each stretch, its box's centre when the thing became the target: a policy looks only then."""
-    boxes, points = table.boxes(box_key), []
+    boxes, points = table.boxes(box_key), list[list[np.ndarray]]()
     for episode, of_episode in zip(table.episodes, found, strict=True):
         points.append([])
         for name, group in groupby(of_episode, key=lambda stretch: stretch.name):
