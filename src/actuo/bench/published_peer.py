@@ -45,6 +45,16 @@ def time_diffusion(batch_size: int, bf16: bool = False) -> dict[str, Any]:
     policy, batch = _diffusion(batch_size)
     batch["action"] = torch.rand(batch_size, 16, 2, device=DEVICE)
     batch["action_is_pad"] = torch.zeros(batch_size, 16, dtype=torch.bool, device=DEVICE)
+    return _time_steps(policy, batch, bf16)
+
+
+def time_pi05(batch_size: int) -> dict[str, Any]:
+    """The same for π0.5 with two views, in bf16 and recomputing activations."""
+    policy, batch = _pi05(True, batch_size, views=2, gradient_checkpointing=True)
+    return _time_steps(policy, batch | {"action": torch.randn(batch_size, 50, 7, device=DEVICE)}, False)
+
+
+def _time_steps(policy: Any, batch: dict[str, torch.Tensor], bf16: bool) -> dict[str, Any]:
     optimiser = policy.config.get_optimizer_preset().build(policy.train().parameters())
 
     def step(batch: dict[str, torch.Tensor]) -> float:
@@ -59,14 +69,14 @@ def time_diffusion(batch_size: int, bf16: bool = False) -> dict[str, Any]:
     return {"ms": median_ms(lambda: partial(step, batch))}
 
 
-def _pi05(bf16: bool) -> tuple[Any, dict[str, torch.Tensor]]:
+def _pi05(bf16: bool, size: int = 1, views: int = 3, **options: bool) -> tuple[Any, dict[str, torch.Tensor]]:
     from lerobot.policies.pi05 import PI05Config, PI05Policy
 
-    config = PI05Config(**_features(3, 224, 8, 7), dtype="bfloat16" if bf16 else "float32")
+    config = PI05Config(**_features(views, 224, 8, 7), dtype="bfloat16" if bf16 else "float32", **options)
     with torch.device(DEVICE), QuickWeights():
-        batch = {key: torch.rand(1, 3, 224, 224) for key in config.image_features}
-        batch["observation.language.tokens"] = torch.randint(5, 60, (1, 200))
-        batch["observation.language.attention_mask"] = torch.arange(200)[None] < PROMPT_TOKENS
+        batch = {key: torch.rand(size, 3, 224, 224) for key in config.image_features}
+        batch["observation.language.tokens"] = torch.randint(5, 60, (size, 200))
+        batch["observation.language.attention_mask"] = torch.arange(200).repeat(size, 1) < PROMPT_TOKENS
         return PI05Policy(config), batch
 
 

@@ -49,9 +49,12 @@ def diffusion(setup: Setup) -> Iterator[Figure]:
 
 def pi05(setup: Setup) -> Iterator[Figure]:
     if _has_gpu("train-pi05", _PI05_GB):
-        ours = setup.run_actuo({"do": "time_pi05", "batch_size": 32}, side="training")
+        job = {"do": "time_pi05", "batch_size": 32}
+        ours = setup.run_actuo(job, side="training")
+        theirs = setup.run_lerobot([job], side="published_peer")[0].get("ms")
+        rates = 32_000 / ours["ms"], theirs and 32_000 / theirs
         note = f"{ours['note']}; {ours['peak_gb']:.0f} GB"
-        yield Figure("train-pi05", "batch 32, 2 views", "samples/s", 32_000 / ours["ms"], floor=40, note=note)
+        yield Figure("train-pi05", "batch 32, 2 views", "samples/s", *rates, floor=40, note=note)
 
 
 def lora(setup: Setup) -> Iterator[Figure]:

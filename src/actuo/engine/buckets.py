@@ -11,8 +11,7 @@ from torch import Tensor
 from actuo.batch import Observation, pad_length
 from actuo.models import Model
 
-_LONE_PROMPTS = (32, 48, 64, 96, 128, 160, 208)  # Tokens. A lone request is worth the closest fit.
-
+_PROMPTS = (64, 128, 208)  # Tokens. Products work on tiles of 64 rows or more, so a closer fit gains little.
 
 Requests = Iterable[tuple[Observation, Tensor]]
 
@@ -32,7 +31,7 @@ def pad(observation: Observation, extra: Tensor, cameras: Iterable[int] = ()) ->
     if size > count:
         rows = torch.arange(size).clamp(max=count - 1)
         observation, extra = observation.map(lambda tensor: tensor[rows]), extra[rows]
-    length = _prompt_bucket(observation.prompt.shape[1], size)
+    length = _prompt_bucket(observation.prompt.shape[1])
     return replace(observation, prompt=pad_length(observation.prompt, length)), extra
 
 
@@ -48,17 +47,16 @@ def variants(
         previous = torch.zeros(1, continuing.shapes.horizon, continuing.shapes.action)
         forms.append({"previous": previous, "previous_weights": previous[..., 0]})
     prompts = range(1, longest_prompt + 1) if observation.prompt.shape[1] else [0]
-    for size in sorted({_power_of_two(count) for count in range(1, max_batch + 1)}, reverse=True):
-        lengths = sorted({_prompt_bucket(length, size) for length in prompts}, reverse=True)
-        for length, form in product(lengths, forms):
-            lone = replace(observation, prompt=pad_length(observation.prompt[:, :length], length), **form)
-            yield Observation.concatenate([lone] * size), torch.cat([extra] * size)
+    sizes = sorted({_power_of_two(count) for count in range(1, max_batch + 1)}, reverse=True)
+    lengths = sorted({_prompt_bucket(length) for length in prompts}, reverse=True)
+    for size, length, form in product(sizes, lengths, forms):
+        lone = replace(observation, prompt=pad_length(observation.prompt[:, :length], length), **form)
+        yield Observation.concatenate([lone] * size), torch.cat([extra] * size)
 
 
 def _power_of_two(count: int) -> int:
     return 1 << (count - 1).bit_length()
 
 
-def _prompt_bucket(length: int, batch: int) -> int:
-    fitting = [bucket for bucket in _LONE_PROMPTS if bucket >= length and batch == 1]
-    return length and (fitting[0] if fitting else max(64, _power_of_two(length)))
+def _prompt_bucket(length: int) -> int:
+    return length and next((bucket for bucket in _PROMPTS if bucket >= length), _power_of_two(length))

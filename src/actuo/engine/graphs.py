@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from actuo.batch import Observation
 from actuo.engine.recorder import Recorder
@@ -19,6 +20,8 @@ logger = logging.getLogger(__name__)
 
 _ALIGNMENT = 256  # Bytes.
 _RECORDING = threading.Lock()  # Torch allows a process one capture at a time.
+# Not cuDNN's, which compiles anew for every shape: too slow for a run that happens once.
+_READY_ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 Started = tuple[Any, Callable[[], None]]  # A program's state, and a function that takes its next step.
 
@@ -82,7 +85,7 @@ class Graphs:
                     yield program.run(observation, extra, self._device)
 
     def _add(self, key: Hashable, program: Program, observation: Observation, extra: Tensor) -> None:
-        with plain_only():
+        with _RECORDING, plain_only(), sdpa_kernel(_READY_ATTENTION):
             expected = program.outcome(program.run(observation, extra, self._device))
         if not expected.isfinite().all():  # This request can check nothing.
             return

@@ -62,7 +62,7 @@ class FusedOperations(Operations):
         return self.linear(inputs, layer) if parts is None else parts
 
     @_or_twin
-    def narrow(self, inputs: Tensor, layer: nn.Linear) -> Tensor:
+    def exact(self, inputs: Tensor, layer: nn.Linear) -> Tensor:
         count, width = inputs.shape[:-1].numel(), layer.in_features
         out = inputs.new_empty(*inputs.shape[:-1], layer.out_features, dtype=torch.float32)
         rows.dot[count, layer.out_features](
@@ -78,7 +78,12 @@ class FusedOperations(Operations):
 
     @_or_twin
     def add_norm(
-        self, stream: Stream, gain: Tensor, shift: Tensor | None, kind: Normalisation
+        self,
+        stream: Stream,
+        gain: Tensor,
+        shift: Tensor | None,
+        kind: Normalisation,
+        reader: nn.Linear | None,
     ) -> tuple[Tensor, Tensor]:
         total, branch = stream.total.contiguous(), stream.branch
         batch, steps, width = total.shape

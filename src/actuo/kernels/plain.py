@@ -54,14 +54,22 @@ class Operations:
         """A linear layer whose output is only ever a `Stream`'s branch."""
         return self.linear(inputs, layer)
 
-    def narrow(self, inputs: Tensor, layer: nn.Linear) -> Tensor:
-        """A float32 layer with few outputs."""
+    def exact(self, inputs: Tensor, layer: nn.Linear) -> Tensor:
+        """A small layer with a bias, whose weights stay in float32."""
         return layer(inputs.float()).float()
 
     def add_norm(
-        self, stream: Stream, gain: Tensor, shift: Tensor | None, kind: Normalisation
+        self,
+        stream: Stream,
+        gain: Tensor,
+        shift: Tensor | None,
+        kind: Normalisation,
+        reader: nn.Linear | None,
     ) -> tuple[Tensor, Tensor]:
-        """The stream's sum, and its norm. `gain` and `shift` are [W], or [B, 1 or T, W]."""
+        """The stream's sum, and its norm. `gain` and `shift` are [W], or [B, 1 or T, W].
+
+        Given the `reader` that alone takes the norm, in `heads` or `feed_forward`, it may be in any form.
+        """
         total = stream.total
         if stream.branch is not None:
             total = total + (stream.branch if stream.gate is None else stream.gate * stream.branch)
@@ -104,10 +112,11 @@ class Operations:
             allowed = keys.new_ones(length, keys.shape[1], dtype=torch.bool).tril(keys.shape[1] - length)
             allowed = allowed.repeat(rows.shape[2], 1)
             visible = allowed if visible is None else visible & allowed
-        mixed = functional.scaled_dot_product_attention(
-            rows.flatten(2, 3), keys.transpose(1, 2), values.transpose(1, 2), visible
-        )
+        mixed = self._mix(rows.flatten(2, 3), keys.transpose(1, 2), values.transpose(1, 2), visible)
         return mixed.unflatten(2, (-1, length)).permute(0, 3, 1, 2, 4).flatten(2)
+
+    def _mix(self, queries: Tensor, keys: Tensor, values: Tensor, visible: Tensor | None) -> Tensor:
+        return functional.scaled_dot_product_attention(queries, keys, values, visible)
 
     def feed_forward(self, inputs: Tensor, up: nn.Linear, down: nn.Linear, activation: Activation) -> Tensor:
         """A branch. If `up` is twice as wide as `down` takes, its first half gates its second."""

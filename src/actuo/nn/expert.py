@@ -42,5 +42,5 @@ class ActionExpert(Fusable):
 
     def forward(self, chunk: Tensor, layout: Layout, modulations: Tensor) -> Tensor:
         """The velocity [B, H, A] of a noisy chunk. `modulations` are [norms, B or 1, H or 1, 3·width]."""
-        hidden = self.transformer(self.input(chunk), layout, modulations)[0]
-        return self.operations.narrow(hidden, self.output)
+        hidden = self.transformer(self.operations.exact(chunk, self.input), layout, modulations)[0]
+        return self.operations.exact(hidden, self.output)

@@ -90,13 +90,15 @@ class Norm(Fusable):
         self.weight = None if config.norm == "adaptive" else nn.Parameter(start)
         self.bias = nn.Parameter(torch.zeros(config.width)) if self.kind.centred else None
 
-    def forward(self, stream: Stream, modulation: Tensor | None) -> tuple[Tensor, Tensor, Tensor | None]:
+    def forward(
+        self, stream: Stream, modulation: Tensor | None, reader: nn.Linear | None = None
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
         """The stream's sum, its norm, and the gate of the branch that follows."""
         gain, shift, gate = (
             (self.weight, self.bias, None) if modulation is None else modulation.chunk(3, dim=-1)
         )
         assert gain is not None
-        return *self.operations.add_norm(stream, gain, shift, self.kind), gate
+        return *self.operations.add_norm(stream, gain, shift, self.kind, reader), gate
 
 
 class Block(Fusable):
@@ -125,14 +127,14 @@ class Block(Fusable):
         keys_only: bool,
     ) -> tuple[Stream, KeysValues]:
         config, operations = self.config, self.operations
-        total, normed, gate = self.attention_norm(stream, modulations[0])
+        total, normed, gate = self.attention_norm(stream, modulations[0], self.qkv)
         heads = operations.heads(normed, self.qkv, config.head_size, config.heads + config.key_heads, rope)
         queries, own_keys, own_values = heads.split([config.heads, config.key_heads, config.key_heads], dim=2)
         own = KeysValues(own_keys, own_values)
         if keys_only:
             return Stream(total), own
         branch = operations.project(operations.attend(queries, own, earlier, keys, causal), self.mix)
-        total, normed, gate = self.mlp_norm(Stream(total, branch, gate), modulations[1])
+        total, normed, gate = self.mlp_norm(Stream(total, branch, gate), modulations[1], self.up)
         return Stream(
             total, operations.feed_forward(normed, self.up, self.down, config.activation), gate
         ), own

@@ -14,11 +14,11 @@ from torch.utils.checkpoint import checkpoint
 
 from actuo.nn.chunk_transformer import ChunkTransformer
 from actuo.nn.mlp import ChunkMLP
-from actuo.nn.resnet import BasicBlock, ResNet
+from actuo.nn.resnet import BasicBlock, Bottleneck, ResNet
 from actuo.nn.transformer import Block
 from actuo.nn.unet import ChunkUNet, FilmBlock
 
-_BLOCKS = (Block, BasicBlock, FilmBlock)
+_BLOCKS = (Block, BasicBlock, Bottleneck, FilmBlock)
 # A transformer's blocks are alike, and share one compilation. Those of the other networks all differ.
 _COMPILED = (Block, ResNet, ChunkUNet, ChunkMLP, ChunkTransformer)
 _MAX_VARIANTS = 64
