@@ -15,19 +15,24 @@ ENSURE_GL = $(CHECK_GL) 2>/dev/null || { \
     fi; \
     $(CHECK_GL); }
 
-.PHONY: demo peers test
+.PHONY: check demo lint peers test
 
 demo: .venv/has-all
 	@$(ENSURE_GL)
 	$(BIN)/actuo demo
 
-test: .venv/has-dev
-	@$(ENSURE_GL)
+test: lint check
+
+lint: .venv/has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --ignore tests/peers
+
+# Left to reorder, xdist runs the files with few, slow tests last, while one worker idles.
+check: .venv/has-dev
+	@$(ENSURE_GL)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder --ignore tests/peers
 
 # LeRobot needs Python 3.12 and other versions of torch and av, so it gets an environment of its own.
 peers: .venv/has-dev .venv-peers/ready .venv-openpi/ready
