@@ -13,6 +13,7 @@ from websockets.frames import Frame, Opcode
 
 import actuo
 from actuo import ActuoError
+from actuo.bench.serving_parts import read_metrics
 from actuo.remote import wire
 from actuo.serving import connections
 
@@ -69,6 +70,35 @@ def test_a_message_that_was_answered_is_not_kept(beside_a_robot, frame):
             idle.send(request)
             assert "actions" in wire.unpack(idle.recv(PATIENCE_S))
         wait_until(lambda: tracemalloc.get_traced_memory()[0] < len(request))
+
+
+def test_a_reply_larger_than_the_socket_arrives_whole_among_pongs(beside_a_robot, policy, frame):
+    address, infer = beside_a_robot(), policy.infer_prepared
+    bulky = {"bulk": np.random.default_rng(0).integers(256, size=16 << 20, dtype=np.uint8)}
+    policy.infer_prepared = lambda requests: [reply | bulky for reply in infer(requests)]
+    with greeted(address, max_size=None) as client:
+        for pings in (0, 20, 0):
+            client.send(wire.pack(frame))
+            pongs = [client.ping() for _ in range(pings)]
+            assert np.array_equal(wire.unpack(client.recv(PATIENCE_S))["bulk"], bulky["bulk"])
+            assert all(pong.wait(PATIENCE_S) for pong in pongs)
+    policy.infer_prepared = infer
+
+
+def test_the_reply_to_a_client_that_has_gone_reaches_no_other(beside_a_robot, policy, frame, gated):
+    address = beside_a_robot()
+    files = read_metrics(address).get("process_open_fds")
+    with gated(policy) as gate:
+        with greeted(address) as leaving:
+            leaving.send(wire.pack(frame | {wire.SEED_KEY: 1}))
+            gate.wait_until_reached()
+        wait_until(lambda: read_metrics(address)["actuo_requests_total abandoned"])
+        with greeted(address) as heir:  # It is likely to get the same descriptor.
+            gate.open()
+            heir.send(wire.pack(frame | {wire.SEED_KEY: 2}))
+            actions = wire.unpack(heir.recv(PATIENCE_S))["actions"]
+    np.testing.assert_allclose(actions, policy.infer(frame, seed=2)["actions"], atol=1e-5)
+    wait_until(lambda: files is None or read_metrics(address)["process_open_fds"] <= files)
 
 
 def test_a_client_that_reads_nothing_is_dropped(beside_a_robot, policy, frame, monkeypatch, wait_for_metric):

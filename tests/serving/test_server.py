@@ -116,6 +116,13 @@ def test_a_fault_in_the_policy_leaks_no_detail(policy, frame, step, caplog):
     assert "TypeError" in caplog.text
 
 
+def test_a_reply_that_cannot_be_sent_is_refused(policy, frame):
+    with serving(policy) as address, actuo.load_policy(address) as remote:
+        policy.infer_prepared = lambda requests: [{"actions": object()}]
+        with pytest.raises(ActuoError, match="Cannot send this message"):
+            remote.infer(frame)
+
+
 def test_the_port_stays_shut_until_the_policy_is_warm(policy):
     port, warmed = free_port(), []
 

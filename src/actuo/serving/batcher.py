@@ -48,6 +48,8 @@ class Job:
     size: int  # Of the message, in bytes.
     content: Any  # The message, then what the policy prepared from it, and None once it is over.
     on_answer: Callable[["Job", Answer], None]
+    reply_at_once: Callable[["Job", dict[str, Any]], None]  # From the inference thread, before `on_answer`.
+    is_sent: bool = False  # By that.
     is_over: bool = False
     seconds: dict[str, float] = field(default_factory=dict)  # By stage.
     _lap_began: float = field(default_factory=time.perf_counter)
@@ -173,6 +175,8 @@ class Batcher:
         lane.running = False
         for job in batch:
             job.lap("infer")
+        if len(batch) == 1 and lane.ready.empty() and not isinstance(answers[0], Refusal):
+            job.reply_at_once(job, answers[0])  # This thread has nothing else to do.
         self._loop.call_soon_threadsafe(self._settle_batch, list(zip(batch, answers, strict=True)))
         self._failures = self._failures + 1 if all(answer is _FAILED for answer in answers) else 0
         if self._failures >= _FAILURES_BEFORE_CHECK or self.broken:

@@ -11,8 +11,9 @@ from websockets.asyncio.server import ServerConnection
 from websockets.frames import DATA_OPCODES, CloseCode, Frame
 from websockets.protocol import Event, State
 
-from actuo.remote.frames import Inbox, binary_frame
+from actuo.remote.frames import Inbox
 from actuo.serving.metrics import Metrics
+from actuo.serving.outlet import Outlet
 
 MAX_HANDSHAKES = 512  # Sockets that are not yet admitted. A further one pushes out the oldest.
 MAX_HANDSHAKE_BYTES = 64 << 10
@@ -111,19 +112,27 @@ class Connection(ServerConnection):
             return None
         if len(self._messages) == 2:
             self.transport.resume_reading()
+        self.outlet.open()  # For its reply.
         return self._messages.popleft()
 
     def release(self, size: int) -> None:
+        """For a message that has been answered."""
+        self.outlet.shut()
         self._unanswered_bytes -= size
         self.count()
 
     def count(self) -> None:
         self._connections.hold(self, self.held)
 
-    def send_now(self, message: memoryview) -> None:
+    def write(self, frame: bytes) -> None:
         """Unlike `send`, it needs no task."""
+        self.outlet.shut()
         if self._is_open():
-            self.transport.write(b"".join(binary_frame([message], masked=False)))
+            self.transport.write(frame)
+
+    def send_data(self) -> None:
+        self.outlet.shut()
+        super().send_data()
 
     def drop(self, reason: str, explanation: str = "") -> None:
         """Waits for nothing from the client, which gets the explanation only if it is reading."""
@@ -139,6 +148,7 @@ class Connection(ServerConnection):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
+        self.outlet = Outlet(self.transport)
         transport.set_protocol(_Reading(self))
         self._connections.add(self)
 
@@ -146,6 +156,7 @@ class Connection(ServerConnection):
         super().connection_lost(exc)
         self._connections.remove(self)
         self.inbox.clear()
+        self.outlet.close()
         if self._unread_timer:
             self._unread_timer.cancel()
         self.is_lost = True

@@ -9,6 +9,7 @@ from websockets.exceptions import ConnectionClosed
 from websockets.frames import CloseCode
 
 from actuo.remote import wire
+from actuo.remote.frames import binary_frame
 from actuo.serving.batcher import Answer, Batcher, Job, Refusal, refusal_for
 from actuo.serving.connections import Connection
 from actuo.serving.metrics import Metrics
@@ -31,7 +32,7 @@ class Conversation:
 
     async def run(self, greeting: memoryview) -> None:
         connection = self._connection
-        connection.send_now(greeting)
+        connection.write(_frame(greeting))
         with connection.listening(self._go_on):
             await self._over.wait()
         code = CloseCode.GOING_AWAY
@@ -49,28 +50,40 @@ class Conversation:
             if self._job:
                 self._batcher.abandon(self._job)
         elif not (self._job or self._over.is_set()) and (message := self._connection.take()) is not None:
-            self._job = Job(len(message), message, self._answer)
+            self._job = Job(len(message), message, self._answer, self._reply_at_once)
             self._batcher.submit(self._job)
 
     def _answer(self, job: Job, answer: Answer) -> None:
         self._job = None
-        self._refusal = answer if isinstance(answer, Refusal) else self._reply(job, answer)
+        if isinstance(answer, Refusal):
+            self._refusal = answer
+        elif not job.is_sent:
+            try:
+                self._connection.write(self._framed(job, answer))
+                job.lap("reply")
+            except Exception as error:  # The rest of the batch must still get theirs.
+                self._refusal = refusal_for(error)
         if self._refusal:
             self._metrics.requests[self._refusal.outcome].inc()
             self._over.set()
             return
+        self._timing["prev_total_ms"] = 1000 * sum(job.seconds.values())
         self._metrics.answered(job.seconds)
         self._connection.release(job.size)
         if self._is_draining() and not self._connection.held:
             self._over.set()
         self._go_on()
 
-    def _reply(self, job: Job, reply: dict[str, Any]) -> Refusal | None:
-        self._timing["infer_ms"] = 1000 * sum(job.seconds.values())
-        try:
-            self._connection.send_now(wire.pack(reply | {"server_timing": self._timing}))
-        except Exception as error:  # The rest of the batch must still get theirs.
-            return refusal_for(error)
+    def _reply_at_once(self, job: Job, reply: dict[str, Any]) -> None:
+        """On the inference thread. If this fails, `_answer` sends the reply, or says why it cannot."""
+        with suppress(Exception):
+            job.is_sent = self._connection.outlet.send(self._framed(job, reply))
         job.lap("reply")
-        self._timing["prev_total_ms"] = 1000 * sum(job.seconds.values())
-        return None
+
+    def _framed(self, job: Job, reply: dict[str, Any]) -> bytes:
+        timing = {"infer_ms": 1000 * sum(job.seconds.values()), **self._timing}
+        return _frame(wire.pack(reply | {"server_timing": timing}))
+
+
+def _frame(message: memoryview) -> bytes:
+    return b"".join(binary_frame([message], masked=False))

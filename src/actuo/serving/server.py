@@ -8,6 +8,7 @@ import resource
 import signal
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
 from functools import partial
 from http import HTTPStatus
@@ -29,18 +30,18 @@ from actuo.serving.settings import Settings
 
 logger = logging.getLogger(__name__)
 
-_OTHER_FILES = 256  # Descriptors that the process needs besides its clients'.
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_OTHER_FILES = 256  # Descriptors that the process needs besides the two for each client.
 
 
 def serve_until_stopped(load: Callable[[], Policy], settings: Settings) -> None:
-    """Drains and returns on SIGINT or SIGTERM. A second signal ends the process at once."""
+    """Drains and returns on SIGINT or SIGTERM. Before it is ready or while it drains, they kill it."""
     access = Access(settings, os.environ.get(wire.API_KEY_VARIABLE))  # Checked before the weights load.
-    policy, signals = load(), (signal.SIGINT, signal.SIGTERM)
 
-    async def run() -> None:
+    async def run(policy: Policy) -> None:
         loop, stopping = asyncio.get_running_loop(), asyncio.Event()
         async with PolicyServer(policy, settings, access).running() as address:
-            for number in signals:
+            for number in _SIGNALS:
                 loop.add_signal_handler(number, stopping.set)
             # Full collections then skip torch and the model. They become quick, and frequent enough that
             # closed connections do not pile up.
@@ -49,11 +50,16 @@ def serve_until_stopped(load: Callable[[], Policy], settings: Settings) -> None:
             logger.info("Serving at %s", address)
             await stopping.wait()
             gc.unfreeze()  # Or extension modules report their objects as leaked at exit.
-            for number in signals:
+            for number in _SIGNALS:
                 signal.signal(number, signal.SIG_DFL)
 
-    _allow_open_files(settings.max_connections + MAX_HANDSHAKES + _OTHER_FILES)
-    uvloop.run(run())  # Its wake-ups take a tenth of a millisecond less from each call than asyncio's.
+    _allow_open_files(2 * settings.max_connections + MAX_HANDSHAKES + _OTHER_FILES)
+    # Loading and warming up are on other threads, which a KeyboardInterrupt would wait for.
+    on_interrupt = signal.signal(signal.SIGINT, signal.SIG_DFL)
+    try:
+        uvloop.run(run(_load_aside(load)))  # It adds less to each call than asyncio's own loop.
+    finally:
+        signal.signal(signal.SIGINT, on_interrupt)
 
 
 class PolicyServer:
@@ -157,6 +163,15 @@ class PolicyServer:
         await Conversation(connection, self._batcher, self._metrics, lambda: self._draining).run(
             self._greeting
         )
+
+
+def _load_aside(load: Callable[[], Policy]) -> Policy:
+    """On a thread that ends, and takes its OpenMP workers with it.
+
+    With more workers than cores, even idle ones, OpenMP sleeps between operations, and a chunk takes longer.
+    """
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(load).result()
 
 
 def _allow_open_files(wanted: int) -> None:
