@@ -3,6 +3,7 @@
 import re
 import signal
 import subprocess
+import sys
 
 import msgpack
 import numpy as np
@@ -39,6 +40,12 @@ def test_the_command_serves_on_loopback_and_stops_cleanly(camera_run, policy, fr
         finally:
             server.send_signal(signal.SIGTERM)
         assert (server.stderr.read(), server.wait()) == ("", 0)
+
+
+def test_the_command_imports_torch_only_when_it_loads():
+    """OpenMP reads the server's setting for it at that moment."""
+    code = "import sys, actuo.cli.serve, actuo.serving.server; assert 'torch' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_the_bytes_on_the_wire_are_openpis(policy, frame):
