@@ -5,7 +5,7 @@ import pytest
 from websockets.frames import DATA_OPCODES, Frame, Opcode
 from websockets.protocol import Protocol, Side
 
-from actuo.remote.frames import MAX_FRAGMENTS, Inbox, binary_frame
+from actuo.remote.frames import MAX_FRAGMENTS, Inbox, masked_frame, unmasked_frame
 
 SIZES = [0, 1, 125, 126, 127, 65_535, 65_536, 70_001]
 MAX_BYTES = 100_000
@@ -72,7 +72,7 @@ def test_a_stream_gives_the_same_frames_and_faults_however_it_is_cut(side):
 
 
 def test_a_frame_over_the_limit_is_refused_by_its_header():
-    header = binary_frame([bytes(MAX_BYTES + 1)], masked=True)[0]
+    header = next(masked_frame([bytes(MAX_BYTES + 1)]))
     assert through_an_inbox(Side.SERVER, header, np.random.default_rng(0))[2].code == 1009
 
 
@@ -90,5 +90,5 @@ def test_a_frame_made_from_parts_is_the_librarys(size, monkeypatch):
     monkeypatch.setattr("secrets.token_bytes", lambda count: b"mask")
     data = np.random.default_rng(0).bytes(size)
     parts = [data[:1], memoryview(data)[1:3], b"", data[3:10], data[10:]]
-    for masked in (False, True):
-        assert b"".join(binary_frame(parts, masked)) == Frame(Opcode.BINARY, data).serialize(mask=masked)
+    assert b"".join(masked_frame(parts)) == Frame(Opcode.BINARY, data).serialize(mask=True)
+    assert unmasked_frame(memoryview(data)) == Frame(Opcode.BINARY, data).serialize(mask=False)

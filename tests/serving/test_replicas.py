@@ -74,7 +74,7 @@ def test_an_episode_goes_on_when_its_replica_is_killed(camera_run, policy, tmp_p
                 expected = policy.infer(frame, seed=seed)["actions"]
                 np.testing.assert_allclose(robot.infer(frame, seed=seed)["actions"], expected, atol=1e-5)
         [(survivor, server)] = replicas.items()
-        assert read_metrics(survivor)["actuo_requests_total ok"] == 3 * len(episode)
+        wait_until(lambda: read_metrics(survivor)["actuo_requests_total ok"] == 3 * len(episode))
 
         assert get(address, "/", Origin="http://localhost")[0] == 403
         monkeypatch.setenv("ACTUO_API_KEY", "guess")

@@ -9,7 +9,7 @@ import socket
 import ssl
 import time
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 
 from websockets.client import ClientProtocol
@@ -17,11 +17,10 @@ from websockets.frames import CloseCode, Frame
 from websockets.protocol import State
 from websockets.uri import parse_uri
 
-from actuo.remote.frames import Bytes, Inbox, binary_frame
+from actuo.remote.frames import Bytes, Inbox, masked_frame
 
 _OPEN_S = 10.0
 _SCRATCH_BYTES = 1 << 16
-_MAX_PIECES = 64  # In one call to the system, which has a limit of its own.
 
 
 class Channel:
@@ -37,7 +36,6 @@ class Channel:
         scratch = memoryview(bytearray(_SCRATCH_BYTES))
         self._inbox = Inbox(self._protocol, scratch, self._messages.append, self._parse)
         self._socket = socket.create_connection((uri.host, uri.port), _OPEN_S)
-        self._gathers = hasattr(self._socket, "sendmsg") and not uri.secure  # Windows and TLS cannot.
         try:
             self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             if uri.secure:
@@ -58,12 +56,8 @@ class Channel:
     def send(self, parts: Sequence[Bytes], deadline: float) -> None:
         """One binary message. Deadlines are on `time.monotonic`."""
         self._check_open()
-        pieces = binary_frame(parts, masked=True)
-        self._allow_until(deadline)
-        sent = self._socket.sendmsg(pieces[:_MAX_PIECES]) if self._gathers else 0
-        if sent < sum(map(len, pieces)):
-            self._allow_until(deadline)
-            self._socket.sendall(memoryview(b"".join(pieces))[sent:])
+        pieces = masked_frame(parts)
+        self._write(pieces if len(parts) > 1 else [b"".join(pieces)], deadline)  # A small one in one packet.
 
     def receive(self, deadline: float) -> bytes | str:
         while not self._messages:
@@ -117,7 +111,10 @@ class Channel:
                 self._inbox.add(event)
 
     def _flush(self, deadline: float) -> None:
-        for data in filter(None, self._protocol.data_to_send()):
+        self._write(self._protocol.data_to_send(), deadline)
+
+    def _write(self, pieces: Iterable[bytes], deadline: float) -> None:
+        for data in filter(None, pieces):
             self._allow_until(deadline)
             self._socket.sendall(data)
 

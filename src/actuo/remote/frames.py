@@ -6,7 +6,7 @@ pushed it out of the CPU's caches. It still handles the handshake, every other f
 
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from websockets.frames import DATA_OPCODES, CloseCode, Frame, Opcode, apply_mask
@@ -20,23 +20,19 @@ _WHOLE_BINARY, _MASKED, _LENGTH_IN_2, _LENGTH_IN_8 = 0x82, 0x80, 126, 127
 _MASK_BYTES = 4
 
 
-def binary_frame(parts: Sequence[Bytes], masked: bool) -> list[Bytes]:
-    """The pieces to send for a message in `parts`. A client's frames are masked, and a server's are not."""
-    size = sum(map(len, parts))
-    if size < _LENGTH_IN_2:
-        short, long = size, b""
-    else:
-        short, long = (_LENGTH_IN_2, size.to_bytes(2)) if size < 1 << 16 else (_LENGTH_IN_8, size.to_bytes(8))
-    header = bytes((_WHOLE_BINARY, short | _MASKED * masked)) + long
-    if not masked:
-        return [header, *parts]
+def unmasked_frame(message: Bytes) -> bytes:
+    """As a server sends it."""
+    return _header(len(message), 0) + message
+
+
+def masked_frame(parts: Sequence[Bytes]) -> Iterator[bytes]:
+    """As a client sends it, piece by piece, so that the server reads one while the next is masked."""
     mask = os.urandom(_MASK_BYTES)
-    pieces: list[Bytes] = [header + mask]
+    yield _header(sum(map(len, parts)), _MASKED) + mask
     for part in parts:
-        pieces.append(apply_mask(part, mask))
+        yield apply_mask(part, mask)
         turn = len(part) % _MASK_BYTES
         mask = mask[turn:] + mask[:turn]
-    return pieces
 
 
 class Inbox:
@@ -121,6 +117,13 @@ class Inbox:
             self._take(apply_mask(frame[start:], frame[start - _MASK_BYTES : start]))
         else:
             self._take(bytes(frame[start:]))
+
+
+def _header(size: int, mask_flag: int) -> bytes:
+    if size < _LENGTH_IN_2:
+        return bytes((_WHOLE_BINARY, mask_flag | size))
+    marker, width = (_LENGTH_IN_2, 2) if size < 1 << 16 else (_LENGTH_IN_8, 8)
+    return bytes((_WHOLE_BINARY, mask_flag | marker)) + size.to_bytes(width)
 
 
 def _measure(data: memoryview) -> tuple[int, int]:

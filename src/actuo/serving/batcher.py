@@ -1,4 +1,4 @@
-"""Takes messages from the event loop and gives it replies, doing all the work on other threads.
+"""Takes messages from the event loop and gives it answers, doing all the work on other threads.
 
     message -> decode and prepare, one by one -> queue -> infer, together -> reply
 

@@ -9,7 +9,7 @@ from websockets.exceptions import ConnectionClosed
 from websockets.frames import CloseCode
 
 from actuo.remote import wire
-from actuo.remote.frames import binary_frame
+from actuo.remote.frames import unmasked_frame
 from actuo.serving.batcher import Answer, Batcher, Job, Refusal, refusal_for
 from actuo.serving.connections import Connection
 from actuo.serving.metrics import Metrics
@@ -32,22 +32,21 @@ class Conversation:
 
     async def run(self, greeting: memoryview) -> None:
         connection = self._connection
-        connection.write(_frame(greeting))
+        connection.write(unmasked_frame(greeting))
         with connection.listening(self._go_on):
             await self._over.wait()
         code = CloseCode.GOING_AWAY
         with suppress(ConnectionClosed):
             if refusal := self._refusal:  # In this protocol an error is a text frame, and the last one.
                 await connection.send(refusal.reason[:_MAX_REASON].encode(errors="replace"), text=True)
-                code = (
-                    CloseCode.TRY_AGAIN_LATER if refusal.outcome == "overloaded" else CloseCode.INTERNAL_ERROR
-                )
+                overloaded = refusal.outcome == "overloaded"
+                code = CloseCode.TRY_AGAIN_LATER if overloaded else CloseCode.INTERNAL_ERROR
             await connection.close(code)
 
     def _go_on(self) -> None:
         if self._connection.is_lost:
             self._over.set()
-            if self._job:
+            if self._job and not self._job.is_sent:
                 self._batcher.abandon(self._job)
         elif not (self._job or self._over.is_set()) and (message := self._connection.take()) is not None:
             self._job = Job(len(message), message, self._answer, self._reply_at_once)
@@ -82,8 +81,4 @@ class Conversation:
 
     def _framed(self, job: Job, reply: dict[str, Any]) -> bytes:
         timing = {"infer_ms": 1000 * sum(job.seconds.values()), **self._timing}
-        return _frame(wire.pack(reply | {"server_timing": timing}))
-
-
-def _frame(message: memoryview) -> bytes:
-    return b"".join(binary_frame([message], masked=False))
+        return unmasked_frame(wire.pack(reply | {"server_timing": timing}))
