@@ -96,7 +96,7 @@ def save_manifest(folder: Path, manifest: Manifest) -> None:
     if manifest.tokeniser is not None:
         manifest.tokeniser.save(folder / VOCABULARY)
     entries = {name: value for name, value in to_plain(manifest).items() if name not in _STORED_APART}
-    write_text(folder / MANIFEST, json.dumps({"format_version": FORMAT_VERSION, **entries}, indent=1))
+    write_versioned(folder / MANIFEST, entries)
 
 
 def load_checkpoint(
@@ -133,15 +133,23 @@ def _with_vocabulary(manifest: Manifest, folder: Path) -> Manifest:
     return replace(manifest, vocabulary=vocabulary)
 
 
-def _read_manifest(path: Path) -> Manifest:
-    if not path.is_file():
-        raise ActuoError(f"{path.parent} has no {MANIFEST}. Give a folder in which `actuo train` has saved.")
+def write_versioned(path: Path, entries: Mapping[str, Any]) -> None:
+    write_text(path, json.dumps({"format_version": FORMAT_VERSION, **entries}, indent=1))
+
+
+def read_versioned(path: Path) -> dict[str, Any]:
     entries = read_json(path, _MAX_MANIFEST_BYTES)
-    version = entries.pop("format_version", None)
-    if version != FORMAT_VERSION:
+    if (version := entries.pop("format_version", None)) != FORMAT_VERSION:
         raise ActuoError(
             f"{path} has format version {version}; this Actuo reads {FORMAT_VERSION}. Upgrade it."
         )
+    return entries
+
+
+def _read_manifest(path: Path) -> Manifest:
+    if not path.is_file():
+        raise ActuoError(f"{path.parent} has no {MANIFEST}. Give a folder in which `actuo train` has saved.")
+    entries = read_versioned(path)
     try:
         manifest = from_plain(Manifest, entries | dict.fromkeys(_STORED_APART), "policy")
         if manifest.family not in FAMILIES:

@@ -137,3 +137,12 @@ class Policy(ABC):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+class BatchingPolicy(Policy):
+    """Does its work in `prepare` and `infer_prepared`, of which a lone call is a batch of one."""
+
+    def infer(
+        self, observation: Mapping[str, Any], *, seed: int | None = None, noise: np.ndarray | None = None
+    ) -> dict[str, Any]:
+        return answered(self.infer_prepared([self.prepare(observation, seed=seed, noise=noise)])[0])

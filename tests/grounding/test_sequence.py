@@ -10,7 +10,7 @@ import actuo
 from actuo.embodiment.adapter import Adapter
 from actuo.executor import Executor, Pace
 from actuo.grounding import TARGET_KEY
-from actuo.grounding.phrasebook import Phrasebook, Wording
+from actuo.grounding.phrasebook import Phrasebook, Phrasing
 
 ORDER, LARGE = "pack the tea and the jam", "observation.images.large"
 SENSED = {
@@ -27,7 +27,7 @@ def cell(two_levels, monkeypatch):
     policy = actuo.load_policy(two_levels)
     shelf = {"tea": np.array([0.1, 0.2, 0.3, 0.4]), "jam": np.array([0.5, 0.5, 0.7, 0.9])}
     cell = SimpleNamespace(policy=policy, shelf=shelf, done=set(), told=[], grip=1)
-    book = Phrasebook((Wording("pack the ", "", ("pick up the {}", "stow the {}")),), (" and the ",))
+    book = Phrasebook((Phrasing("pack the ", "", ("pick up the {}", "stow the {}")),), (" and the ",))
 
     def act(observation, **_):
         cell.told.append((observation["prompt"], observation[TARGET_KEY][0].tolist()))
@@ -121,7 +121,6 @@ def test_a_faulty_request_spoils_no_other(cell):
         "worded": {"prompt": "dance"},
         "no subtask like": {"last_subtask": "dance"},
         "damaged": {"last_subtask": "stow the tea (3 of 2, at 0.200 0.300)"},
-        "[steps, 7]": {"committed": np.zeros((1, 8))},
     }
     requests = [cell.policy.prepare(SENSED | fault) for fault in (*faults.values(), {})]
     *errors, reply = cell.policy.infer_prepared(requests)

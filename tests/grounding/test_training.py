@@ -46,6 +46,11 @@ def test_a_server_gives_what_the_policy_gives_from_what_a_cell_senses(two_levels
     reply = policy.infer(sensed, seed=1)
     assert reply["actions"].shape == (4, 7)
     assert "oat milk (1 of 1" in reply["subtask"]
+    running = np.full((3, 7), 0.01, np.float32)
+    continued = policy.infer(sensed | {"subtask": reply["subtask"], "committed": running, "planned": []})
+    assert np.array_equal(continued["actions"][:3], running)
+    with pytest.raises(actuo.ActuoError, match=r"\[steps, 7\]"):
+        policy.infer(sensed | {"committed": np.zeros((1, 8))})
     with serving(policy) as address, actuo.load_policy(address) as remote:
         served = remote.infer(sensed, seed=1)
     assert served["subtask"] == reply["subtask"]

@@ -34,11 +34,11 @@ class Running:
         return codec.encode_actions(whole[None], state), torch.from_numpy(weights[None])
 
 
-def read_running(observation: Mapping[str, Any], codec: Codec, max_committed: int) -> Running | None:
+def read_running(observation: Mapping[str, Any], robot: Embodiment, max_committed: int) -> Running | None:
     """None if the caller gives no such rows, or the policy has no use for them."""
     if not max_committed:
         return None
-    committed, planned = (_read_rows(observation, key, codec.embodiment) for key in ("committed", "planned"))
+    committed, planned = (_read_rows(observation, key, robot) for key in ("committed", "planned"))
     if len(committed) > max_committed:
         raise ActuoError(f"'committed' has {len(committed)} rows; this policy takes at most {max_committed}.")
     return Running(committed, planned) if len(committed) or len(planned) else None

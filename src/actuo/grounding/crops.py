@@ -42,6 +42,6 @@ def halved(squares: Tensor) -> Tensor:
     return functional.avg_pool2d(squares.float(), 2)
 
 
-def centred(pixels: Tensor) -> Tensor:
+def scaled(pixels: Tensor) -> Tensor:
     """From 0-255 to -1 to 1."""
     return pixels / 127.5 - 1

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from actuo.grounding.crops import centred, upright
+from actuo.grounding.crops import scaled, upright
 from actuo.images import Framing, fit_image
 from actuo.nn.resnet import ResNet
 
@@ -34,7 +34,7 @@ class Finder(nn.Module):
 
     def forward(self, overviews: Tensor) -> tuple[Tensor, Tensor]:
         """[N, 3, P, P] to logits [N, h, w], and boxes [N, h, w, 4] as x, y, width and height in cells."""
-        maps = self.head(self.backbone(centred(overviews))).permute(0, 2, 3, 1)
+        maps = self.head(self.backbone(scaled(overviews))).permute(0, 2, 3, 1)
         centres = _cell_centres(maps.device) + maps[..., 1:3]
         return maps[..., 0] - 3, torch.cat([centres, 3 * maps[..., 3:].exp()], dim=-1)
 
@@ -74,7 +74,7 @@ class Turner(nn.Module):
         self.head = nn.Linear(48 * 4 * 4, 4)
 
     def forward(self, crops: Tensor) -> Tensor:
-        return self.head(self.backbone(centred(crops)).flatten(1))
+        return self.head(self.backbone(scaled(crops)).flatten(1))
 
     def turns(self, squares: Tensor) -> tuple[Tensor, Tensor]:
         """[N] radians, clockwise from upright, and whether each may as well be half a turn out."""

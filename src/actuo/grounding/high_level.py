@@ -1,6 +1,5 @@
 """The high level, and its folder within a policy's."""
 
-import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,10 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from actuo.checkpoint import HIGH_LEVEL, WEIGHTS
+from actuo.checkpoint import HIGH_LEVEL, WEIGHTS, read_versioned, write_versioned
 from actuo.embodiment import Camera
 from actuo.errors import ActuoError
-from actuo.files import read_json, write_text
 from actuo.grounding.crops import squares_around, upright
 from actuo.grounding.finder import Finder, Turner, overview
 from actuo.grounding.phrasebook import Phrasebook
@@ -24,7 +22,6 @@ from actuo.schema import from_plain, to_plain
 from actuo.tokens import SiglipTokeniser
 from actuo.weights import read_tensors, shapes_only, write_tensors
 
-FORMAT_VERSION = 1
 DESCRIPTION = "high_level.json"
 
 
@@ -96,18 +93,12 @@ def save_high_level(policy: Path, model: HighLevel) -> None:
     write_tensors(folder / WEIGHTS, model.state_dict(), step=0)
     if isinstance(model.reader, SiglipReader):
         model.reader.tokeniser.save(folder)
-    entries = {"format_version": FORMAT_VERSION, **to_plain(model.description)}
-    write_text(folder / DESCRIPTION, json.dumps(entries, indent=1))
+    write_versioned(folder / DESCRIPTION, to_plain(model.description))
 
 
 def read_description(policy: Path) -> Description:
     path = policy / HIGH_LEVEL / DESCRIPTION
-    entries = read_json(path)
-    if (version := entries.pop("format_version", None)) != FORMAT_VERSION:
-        raise ActuoError(
-            f"{path} has format version {version}; this Actuo reads {FORMAT_VERSION}. Upgrade it."
-        )
-    return from_plain(Description, entries, str(path))
+    return from_plain(Description, read_versioned(path), str(path))
 
 
 def load_high_level(policy: Path) -> HighLevel:

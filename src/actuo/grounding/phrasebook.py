@@ -42,7 +42,7 @@ def split_subtask(subtask: str, steps: Sequence[str]) -> tuple[str, str] | None:
 
 
 @dataclass(frozen=True)
-class Wording:
+class Phrasing:
     before: str  # What an instruction has before its first name,
     after: str  # and after its last.
     steps: tuple[str, ...]  # To take with each name in turn.
@@ -71,7 +71,7 @@ class Job:
 
 @dataclass(frozen=True)
 class Phrasebook:
-    wordings: tuple[Wording, ...]
+    wordings: tuple[Phrasing, ...]
     separators: tuple[str, ...]  # Between names, such as " and the ".
 
     def __post_init__(self) -> None:
@@ -92,7 +92,7 @@ class Phrasebook:
         wordings = []
         for (before, after), counts in votes.items():
             [(steps, count)] = counts.most_common(1)
-            wordings.append(Wording(before, after, steps))
+            wordings.append(Phrasing(before, after, steps))
             if count < _AGREEMENT * counts.total():
                 raise ActuoError(
                     f"Demonstrations of {wordings[-1].example!r} differ in their subtasks: "

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from actuo.codec.text import tokenise
-from actuo.grounding.crops import centred, upright
+from actuo.grounding.crops import scaled, upright
 from actuo.nn.encoders import TEXT_WIDTH, TextEncoder
 from actuo.nn.resnet import ResNet
 from actuo.nn.siglip import Siglip
@@ -46,7 +46,7 @@ class ScratchReader(nn.Module):
         self.name_head = nn.Linear(TEXT_WIDTH, _SCRATCH_WIDTH)
 
     def crops(self, crops: Tensor) -> Tensor:
-        return functional.normalize(self.crop_head(self.backbone(centred(crops)).flatten(1)))
+        return functional.normalize(self.crop_head(self.backbone(scaled(crops)).flatten(1)))
 
     def names(self, names: Sequence[str]) -> Tensor:
         tokens = torch.from_numpy(tokenise(names)).to(self.name_head.weight.device)

@@ -16,7 +16,7 @@ from actuo.codec.text import MAX_PROMPT_BYTES
 from actuo.embodiment.declaring import undeclared
 from actuo.engine import Engine
 from actuo.errors import ActuoError
-from actuo.interface import ASK_KEY, NO_ANSWERS, Policy, answered, blank_observation, check_is_mapping
+from actuo.interface import ASK_KEY, NO_ANSWERS, BatchingPolicy, blank_observation, check_is_mapping
 from actuo.policy.requests import Question, Request, attempt
 from actuo.policy.robots import Robots
 from actuo.policy.speaker import Speaker
@@ -25,7 +25,7 @@ from actuo.schema import to_plain
 Reply = dict[str, Any] | ActuoError
 
 
-class LocalPolicy(Policy):
+class LocalPolicy(BatchingPolicy):
     def __init__(self, manifest: Manifest, engine: Engine, embodiment: str | None = None) -> None:
         self._engine, self._prompter, language = engine, manifest.prompter, manifest.language
         self._speaker = None if language is None else Speaker(manifest, language, engine)
@@ -33,11 +33,6 @@ class LocalPolicy(Policy):
         self._takes_subtask = manifest.family == "pi05"
         self._robots = Robots([manifest.actor(codec) for codec in manifest.codecs], embodiment)
         self.metadata = self._describe(manifest)
-
-    def infer(
-        self, observation: Mapping[str, Any], *, seed: int | None = None, noise: np.ndarray | None = None
-    ) -> dict[str, Any]:
-        return answered(self.infer_prepared([self.prepare(observation, seed=seed, noise=noise)])[0])
 
     def prepare(
         self, observation: Mapping[str, Any], *, seed: int | None = None, noise: np.ndarray | None = None
@@ -52,7 +47,7 @@ class LocalPolicy(Policy):
         subtask = read_text(observation, "subtask").strip() if self._takes_subtask else ""
         codec, readings = self._robots.read({**observation, "prompt": subtask} if subtask else observation)
         encoded, state = codec.encode(readings, self._prompter), readings.state[:, -1]
-        running = read_running(observation, codec, self.metadata["max_committed"])
+        running = read_running(observation, codec.embodiment, self.metadata["max_committed"])
         if running is not None:
             previous, weights = running.encode(codec, state)
             encoded = replace(encoded, previous=previous, previous_weights=weights)

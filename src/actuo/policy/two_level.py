@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from actuo.codec.reading import read_array
+from actuo.codec.running import Running, read_running
 from actuo.embodiment import Camera, Embodiment
 from actuo.errors import ActuoError
 from actuo.executor import hold_after
@@ -16,7 +16,7 @@ from actuo.grounding.high_level import HighLevel
 from actuo.grounding.phrasebook import with_name
 from actuo.grounding.planner import Planner
 from actuo.grounding.subtask import Subtask
-from actuo.interface import ASK_KEY, NO_ANSWERS, Policy, answered, check_is_mapping
+from actuo.interface import ASK_KEY, NO_ANSWERS, BatchingPolicy, check_is_mapping
 from actuo.policy.local import LocalPolicy, Reply
 from actuo.policy.requests import Question, Request, attempt
 from actuo.schema import to_plain
@@ -27,6 +27,7 @@ class _Call:
     observation: Mapping[str, Any]
     seed: int | None
     noise: np.ndarray | None
+    running: Running | None
     given: Subtask | None  # By the caller, and so never moved on from.
 
     @property
@@ -44,7 +45,7 @@ class _Order:
     request: Request | Question
 
 
-class TwoLevelPolicy(Policy):
+class TwoLevelPolicy(BatchingPolicy):
     def __init__(self, high: HighLevel, low: LocalPolicy) -> None:
         self._planner, self._low, description = Planner(high), low, high.description
         if len(low.embodiments) != 1:
@@ -63,18 +64,14 @@ class TwoLevelPolicy(Policy):
             "trained_on": " ".join(description.trained_on),
         }
 
-    def infer(
-        self, observation: Mapping[str, Any], *, seed: int | None = None, noise: np.ndarray | None = None
-    ) -> dict[str, Any]:
-        return answered(self.infer_prepared([self.prepare(observation, seed=seed, noise=noise)])[0])
-
     def prepare(
         self, observation: Mapping[str, Any], *, seed: int | None = None, noise: np.ndarray | None = None
     ) -> _Call:
         check_is_mapping(observation)
         if ASK_KEY in observation:
             raise ActuoError(NO_ANSWERS)
-        return _Call(observation, seed, noise, self._planner.given(observation))
+        running = read_running(observation, self._robot, self.metadata["max_committed"])
+        return _Call(observation, seed, noise, running, self._planner.given(observation))
 
     def infer_prepared(self, requests: Sequence[_Call]) -> list[Reply]:
         """The low level acts on the subtask so far. Only if that is done does it act again, on the next."""
@@ -109,11 +106,8 @@ class TwoLevelPolicy(Policy):
         step = self._planner.book.wordings[0].steps[-1] if subtask.waits else subtask.step
         point = np.tile(subtask.point or (0.5, 0.5), (self.metadata["history"], 1))
         told = {"prompt": with_name(step), TARGET_KEY: point}
-        for key in (key for key in ("committed", "planned") if call.observation.get(key) is not None):
-            rows, size = read_array(call.observation, key), len(self._robot.action_names)
-            if rows.ndim != 2 or rows.shape[1] != size:
-                raise ActuoError(f"{key!r} has shape {list(rows.shape)}; send [steps, {size}].")
-            told[key] = np.pad(rows, ((0, 0), (0, 1)))  # With the step not done.
+        if call.running:  # With the step not done.
+            told |= {key: np.pad(rows, ((0, 0), (0, 1))) for key, rows in vars(call.running).items()}
         request = self._low.prepare({**call.observation, **told}, seed=call.seed, noise=call.noise)
         return _Order(call, subtask, request)
 
@@ -124,8 +118,8 @@ class TwoLevelPolicy(Policy):
     def _reply(self, order: _Order, low: Reply) -> Reply:
         if isinstance(low, ActuoError):
             return low
-        subtask, committed = order.subtask, order.call.observation.get("committed")
-        first, actions = 0 if committed is None else len(committed), low["actions"][:, :-1].copy()
+        subtask, running = order.subtask, order.call.running
+        first, actions = len(running.committed) if running else 0, low["actions"][:, :-1].copy()
         if subtask.waits:
             actions[first:] = hold_after(self._robot.action, actions[max(first - 1, 0)])
         return {

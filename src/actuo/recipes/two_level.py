@@ -16,7 +16,7 @@ from actuo.grounding.phrasebook import find_steps
 from actuo.recipes import make_plan
 from actuo.recipes.choices import Choices, camera_names
 from actuo.training.cuts import cut_source
-from actuo.training.high_level import HighLevelPlan, describe, labelled_boxes, train_high_level
+from actuo.training.high_level import HighLevelPlan, describe_high_level, labelled_boxes, train_high_level
 from actuo.training.machine import Machine
 from actuo.training.plan import Plan
 from actuo.training.run_folder import RunFolder
@@ -42,8 +42,9 @@ def train_two_levels(
     steps = find_steps((subtask for source in sources for subtask in source.training.subtasks), names)
     acting = _cameras(choices.action_cameras, sources[0])
     high = _high_level_plan(sources[0], acting, choices)
-    digests = [source.digest(subtasks=True) for source in sources] + [text.digest() for text in texts]
-    description = describe(high, sources, steps, key_of(repr(high), *digests))
+    digests = [source.digest(subtasks=True) for source in sources]
+    digests += [text.digest() + text.file.pictures_fingerprint() for text in texts]
+    description = describe_high_level(high, sources, steps, key_of(repr(high), *digests))
     cuts = [cut_source(source, steps, high.box_key, acting) for source in sources]
     low, folder = _low_level_plan(family, cuts, choices), RunFolder(out)
     with folder.claim():

@@ -68,7 +68,7 @@ def labelled_boxes(texts: Sequence[TextSource]) -> Labelled:
     return pictures
 
 
-def describe(
+def describe_high_level(
     plan: HighLevelPlan, sources: Sequence[Source], steps: Sequence[str], origin: str
 ) -> Description:
     """All that follows from the demonstrations. It is quick, so that a fault shows before any training."""
