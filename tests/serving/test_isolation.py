@@ -50,7 +50,7 @@ def test_beyond_the_memory_limit_the_client_that_holds_most_is_dropped(
     with greeted(address) as stalled, greeted(address) as honest:
         whole = Frame(Opcode.BINARY, bytes(800_000), fin=not fragments).serialize(mask=True)
         stalled.socket.sendall(whole if fragments else whole[:-1])
-        wait_for_metric(address, "actuo_buffered_bytes", 800_000 if fragments else len(whole))
+        wait_for_metric(address, "actuo_buffered_bytes", 800_000)
         honest.send(request)
         assert "actions" in wire.unpack(honest.recv(PATIENCE_S))
         assert refusal(stalled) == (

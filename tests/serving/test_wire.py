@@ -36,6 +36,29 @@ def test_a_message_in_parts_is_the_same_message_and_shares_its_large_arrays(dtyp
     assert np.shares_memory(np.asarray(parts[1]), large)
 
 
+@pytest.mark.parametrize("pack", [wire.pack, lambda message: b"".join(wire.pack_in_parts(message))])
+def test_large_arrays_that_are_only_read_are_views_of_the_message(pack):
+    first, second = np.random.default_rng(0).random((2, 100, 101))
+    data = pack({"a": first, "small": first[0], "odd": "x", "nested": {"b": second.astype(">f8")}})
+    message = wire.unpack(data, writable=False)
+    for arrived, sent in ((message["a"], first), (message["nested"]["b"], second)):
+        assert np.array_equal(arrived, sent)
+        assert np.shares_memory(arrived, np.frombuffer(data, np.uint8))
+    assert np.array_equal(message["small"], first[0])
+
+
+def test_what_only_looks_like_a_large_array_arrives_as_it_was_sent():
+    large = np.arange(10_000.0)
+    packed = bytes(wire.pack({"a": large}))
+    for lookalike in (packed, packed[:100], {b"data": packed}):
+        data = wire.pack({"lookalike": lookalike, "a": large, "b": large + 1})
+        message = wire.unpack(data, writable=False)
+        assert message["lookalike"] == lookalike
+        assert np.array_equal([message["a"], message["b"]], [large, large + 1])
+    with pytest.raises(ActuoError, match="not valid msgpack"):
+        wire.unpack(packed[:-1], writable=False)
+
+
 def test_a_large_array_of_objects_is_not_sent():
     with pytest.raises(ActuoError, match="neither numbers nor text"):
         wire.pack_in_parts({"a": np.empty(1 << 16, object)})

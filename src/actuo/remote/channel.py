@@ -9,7 +9,7 @@ import socket
 import ssl
 import time
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from websockets.client import ClientProtocol
@@ -21,6 +21,7 @@ from actuo.remote.frames import Bytes, Inbox, masked_frame
 
 _OPEN_S = 10.0
 _SCRATCH_BYTES = 1 << 16
+_MAX_PIECES = 64  # In one call to the system, which has a limit of its own.
 
 
 class Channel:
@@ -32,10 +33,11 @@ class Channel:
         """`trust` is for wss://; None stands for the system's certificate authorities. No proxy is used."""
         uri = parse_uri(address)
         self._protocol = ClientProtocol(uri, max_size=max_bytes)
-        self._messages: deque[bytes | str] = deque()
+        self._messages: deque[Bytes | str] = deque()
         scratch = memoryview(bytearray(_SCRATCH_BYTES))
         self._inbox = Inbox(self._protocol, scratch, self._messages.append, self._parse)
         self._socket = socket.create_connection((uri.host, uri.port), _OPEN_S)
+        self._gathers = hasattr(self._socket, "sendmsg") and not uri.secure  # Windows and TLS cannot.
         try:
             self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             if uri.secure:
@@ -57,9 +59,16 @@ class Channel:
         """One binary message. Deadlines are on `time.monotonic`."""
         self._check_open()
         pieces = masked_frame(parts)
-        self._write(pieces if len(parts) > 1 else [b"".join(pieces)], deadline)  # A small one in one packet.
+        if len(parts) == 1 or not self._gathers:
+            self._write(b"".join(pieces), deadline)
+            return
+        self._write(next(pieces), deadline)  # The header wakes the server while the pictures are masked.
+        rest = list(pieces)
+        sent = self._socket.sendmsg(rest[:_MAX_PIECES])
+        if sent < sum(map(len, rest)):
+            self._write(memoryview(b"".join(rest))[sent:], deadline)
 
-    def receive(self, deadline: float) -> bytes | str:
+    def receive(self, deadline: float) -> Bytes | str:
         while not self._messages:
             self._check_open()
             self._read(deadline)
@@ -111,12 +120,12 @@ class Channel:
                 self._inbox.add(event)
 
     def _flush(self, deadline: float) -> None:
-        self._write(self._protocol.data_to_send(), deadline)
+        for data in filter(None, self._protocol.data_to_send()):
+            self._write(data, deadline)
 
-    def _write(self, pieces: Iterable[bytes], deadline: float) -> None:
-        for data in filter(None, pieces):
-            self._allow_until(deadline)
-            self._socket.sendall(data)
+    def _write(self, data: Bytes, deadline: float) -> None:
+        self._allow_until(deadline)
+        self._socket.sendall(data)
 
     def _allow_until(self, deadline: float) -> None:
         if (left := deadline - time.monotonic()) <= 0:

@@ -36,7 +36,7 @@ class RemotePolicy(Policy):
         self._lock = threading.Lock()  # Replies carry no id, so only one request may be in flight.
         self._channel: Channel | None = None
         self._severed = False  # By `close`, during a call.
-        self._greeting: bytes | None = None
+        self._greeting: Bytes | None = None
         self._keys: set[str] = set()  # Those that the policy uses, if its server says.
         try:
             self._connect()
@@ -95,7 +95,7 @@ class RemotePolicy(Policy):
             return dict(observation)
         return {str(key): value if key in self._keys else None for key, value in observation.items()}
 
-    def _exchange(self, request: Sequence[Bytes]) -> bytes:
+    def _exchange(self, request: Sequence[Bytes]) -> Bytes:
         if channel := self._channel:
             try:
                 return self._ask(channel, request)
@@ -132,7 +132,7 @@ class RemotePolicy(Policy):
         except OSError as error:
             raise ActuoError(f"{wire.CA_FILE_VARIABLE} must name a PEM certificate: {error}") from error
 
-    def _ask(self, channel: Channel, request: Sequence[Bytes] | None) -> bytes:
+    def _ask(self, channel: Channel, request: Sequence[Bytes] | None) -> Bytes:
         """The reply to `request`, or with none the greeting."""
         deadline = time.monotonic() + self._timeout_s
         try:
@@ -147,7 +147,7 @@ class RemotePolicy(Policy):
             raise ActuoError(message)
         return message
 
-    def _await(self, channel: Channel, deadline: float) -> bytes | str:
+    def _await(self, channel: Channel, deadline: float) -> Bytes | str:
         # A dead host closes nothing. Our server answers pings while it computes, unlike openpi's.
         while self._keys and time.monotonic() + _PING_AFTER_S + _PONG_S < deadline:
             try:

@@ -5,7 +5,6 @@ pushed it out of the CPU's caches. It still handles the handshake, every other f
 """
 
 import os
-import sys
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -26,13 +25,12 @@ def unmasked_frame(message: Bytes) -> bytes:
 
 
 def masked_frame(parts: Sequence[Bytes]) -> Iterator[bytes]:
-    """As a client sends it, piece by piece, so that the server reads one while the next is masked."""
+    """As a client sends it: the header, then each part."""
     mask = os.urandom(_MASK_BYTES)
     yield _header(sum(map(len, parts)), _MASKED) + mask
     for part in parts:
         yield apply_mask(part, mask)
-        turn = len(part) % _MASK_BYTES
-        mask = mask[turn:] + mask[:turn]
+        mask = _turned(mask, len(part))
 
 
 class Inbox:
@@ -42,7 +40,7 @@ class Inbox:
         self,
         protocol: Protocol,
         scratch: memoryview,
-        take: Callable[[bytes | str], None],
+        take: Callable[[Bytes | str], None],
         pass_on: Callable[[bytes], None],
     ) -> None:
         """`take` gets the messages. `pass_on` must feed `protocol`, and give the frames it finds to `add`.
@@ -52,7 +50,9 @@ class Inbox:
         """
         self._protocol, self._scratch, self._take, self._pass_on = protocol, scratch, take, pass_on
         self._header = b""  # As much as has come of one that a read cut short.
-        self._frame: memoryview | None = None  # One that a read cut short. The rest goes straight into it.
+        self._message: memoryview | None = None  # One that a read cut short. The rest goes straight into it.
+        self._mask = b""  # For its next bytes.
+        self._to_pass_on = 0  # The bytes still to come of any other frame.
         self._fragments: list[Frame] = []
         self.room = scratch
 
@@ -60,17 +60,20 @@ class Inbox:
     def held(self) -> int:
         """The bytes set aside for a message that has begun to arrive."""
         protocol = self._protocol
-        return len(self._frame or self._header) + len(protocol.reader.buffer) + (protocol.current_size or 0)
+        return len(self._message or self._header) + len(protocol.reader.buffer) + (protocol.current_size or 0)
 
     def filled(self, count: int) -> None:
-        if self._frame is None:
+        if self._message is None:
             header, self._header, data = self._header, b"", self._scratch[:count]
             self._cut(memoryview(header + data) if header else data)
-        elif count < len(self.room):
-            self.room = self.room[count:]
-        else:
-            frame, self._frame, self.room = self._frame, None, self._scratch
-            self._cut(frame)
+            return
+        if self._mask:  # Now, while the sender is busy with the rest.
+            self.room[:count] = apply_mask(self.room[:count], self._mask)
+            self._mask = _turned(self._mask, count)
+        self.room = self.room[count:]
+        if not self.room:
+            message, self._message, self.room = self._message, None, self._scratch
+            self._take(message)
 
     def add(self, frame: Frame) -> None:
         """For text, and messages in fragments."""
@@ -87,36 +90,48 @@ class Inbox:
 
     def clear(self) -> None:
         """Frees what is half received, once the stream has ended."""
-        self._frame, self._fragments, self.room = None, [], self._scratch
+        self._message, self._fragments, self.room = None, [], self._scratch
 
     def _cut(self, data: memoryview) -> None:
-        protocol = self._protocol
         while data:
-            limit = (protocol.max_message_size or sys.maxsize) - (protocol.current_size or 0)
+            if self._protocol.state is CONNECTING or self._protocol.eof_sent:  # These bytes are not frames.
+                self._to_pass_on = len(data)
+            if self._to_pass_on:
+                count = min(self._to_pass_on, len(data))
+                self._to_pass_on -= count
+                self._pass_on(bytes(data[:count]))
+                data = data[count:]
+                continue
             start, size = _measure(data)
-            end, whole_header = start + size, start <= len(data)
-            # A handshake, whatever follows a fault or a goodbye, and a size to refuse at once.
-            if protocol.state is CONNECTING or protocol.eof_sent or (whole_header and size > limit):
-                end = len(data)
-                self._pass_on(bytes(data))
-            elif not whole_header:
+            if start > len(data):
                 self._header = bytes(data)
-            elif end > len(data):
-                self._frame = np.empty(end, np.uint8).data  # A bytearray would first be filled with zeros.
-                self._frame[: len(data)], self.room = data, self._frame[len(data) :]
+                return
+            if self._is_whole_message(data, size):
+                mask = bytes(data[start - _MASK_BYTES : start]) if data[1] >= _MASKED else b""
+                self._begin(data[start : start + size], size, mask)
+                data = data[start + size :]
             else:
-                self._sort(data[:end], start)
-            data = data[end:]
+                self._to_pass_on = start + size
 
-    def _sort(self, frame: memoryview, start: int) -> None:
-        protocol, masked = self._protocol, frame[1] >= _MASKED
-        expects_message = protocol.state is OPEN and protocol.current_size is None
-        if not expects_message or frame[0] != _WHOLE_BINARY or masked != (protocol.side is SERVER):
-            self._pass_on(bytes(frame))
-        elif masked:
-            self._take(apply_mask(frame[start:], frame[start - _MASK_BYTES : start]))
-        else:
-            self._take(bytes(frame[start:]))
+    def _is_whole_message(self, header: memoryview, size: int) -> bool:
+        """And a faultless one, at a time when one may come."""
+        protocol = self._protocol
+        return (
+            header[0] == _WHOLE_BINARY
+            and (header[1] >= _MASKED) == (protocol.side is SERVER)
+            and size <= (protocol.max_message_size or size)
+            and protocol.state is OPEN
+            and protocol.current_size is None
+        )
+
+    def _begin(self, arrived: memoryview, size: int, mask: bytes) -> None:
+        plain = apply_mask(arrived, mask) if mask else bytes(arrived)
+        if len(plain) == size:
+            self._take(plain)
+            return
+        self._message = np.empty(size, np.uint8).data  # A bytearray would first be filled with zeros.
+        self._message[: len(plain)], self.room = plain, self._message[len(plain) :]
+        self._mask = _turned(mask, len(plain))
 
 
 def _header(size: int, mask_flag: int) -> bytes:
@@ -124,6 +139,12 @@ def _header(size: int, mask_flag: int) -> bytes:
         return bytes((_WHOLE_BINARY, mask_flag | size))
     marker, width = (_LENGTH_IN_2, 2) if size < 1 << 16 else (_LENGTH_IN_8, 8)
     return bytes((_WHOLE_BINARY, mask_flag | marker)) + size.to_bytes(width)
+
+
+def _turned(mask: bytes, count: int) -> bytes:
+    """The mask for what follows `count` bytes."""
+    turn = count % _MASK_BYTES
+    return mask[turn:] + mask[:turn]
 
 
 def _measure(data: memoryview) -> tuple[int, int]:

@@ -4,6 +4,7 @@ import math
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -24,7 +25,8 @@ NOISE_KEY = "actuo/noise"
 
 _Container = TypeVar("_Container", list[Any], dict[Any, Any])
 _KINDS = "biufUS"
-_LARGE_BYTES = 1 << 16
+_LARGE_BYTES = 1 << 16  # Arrays of this size are not copied, and msgpack gives their values a `bin 32`.
+_LARGE_VALUES = re.compile(rb"\xc4\x04data\xc6(....)", re.DOTALL)  # Their key, and that header with its size.
 _TOO_DEEP = f"The message is not valid msgpack here: maps and lists may nest at most {MAX_DEPTH} deep."
 
 # glibc gives large blocks back to the system until it has seen a larger one freed. Without this one, which is
@@ -66,7 +68,32 @@ def pack_in_parts(message: Mapping[str, Any]) -> list[bytes | memoryview]:
 
 
 def unpack(data: bytes | memoryview, *, writable: bool = True) -> dict[str, Any]:
-    """Arrays that need not be `writable` save a copy."""
+    """Arrays that need not be `writable` save a copy, and large ones are then views of `data`."""
+    if not writable:
+        rest, set_aside = _without_large_values(memoryview(data))
+        with suppress(ActuoError):
+            # If one is not claimed by an array, it only looked like an array's values.
+            if set_aside and (message := _unpack(rest, False, set_aside)) and not set_aside:
+                return message
+    return _unpack(data, writable, {})
+
+
+def _without_large_values(data: memoryview) -> tuple[bytes, dict[bytes, memoryview]]:
+    """msgpack would copy them. So each gives way to a ticket, under which it is set aside."""
+    kept: list[bytes | memoryview] = []
+    set_aside = {}
+    while found := _LARGE_VALUES.search(data, 0, _LARGE_BYTES):
+        end = found.end() + int.from_bytes(found[1])
+        if not found.end() + _LARGE_BYTES <= end <= len(data):
+            break
+        ticket = b"actuo/values %d" % len(set_aside)
+        set_aside[ticket] = data[found.end() : end]
+        kept += data[: found.start(1) - 1], b"\xc4%c" % len(ticket), ticket  # A `bin 8`.
+        data = data[end:]
+    return b"".join([*kept, data] if kept else ()), set_aside
+
+
+def _unpack(data: bytes | memoryview, writable: bool, set_aside: dict[bytes, memoryview]) -> dict[str, Any]:
     values = containers = 0
 
     def counted(container: _Container) -> _Container:
@@ -78,7 +105,7 @@ def unpack(data: bytes | memoryview, *, writable: bool = True) -> dict[str, Any]
 
     def from_map(entries: dict[Any, Any]) -> Any:
         is_numpy = b"__ndarray__" in counted(entries) or b"__npgeneric__" in entries
-        return _unpack_numpy(entries, writable) if is_numpy else entries
+        return _unpack_numpy(entries, writable, set_aside) if is_numpy else entries
 
     try:
         message = msgpack.unpackb(
@@ -157,13 +184,13 @@ def _dtype(name: str) -> np.dtype[Any]:
     return np.dtype(name)
 
 
-def _unpack_numpy(entries: dict[Any, Any], writable: bool) -> Any:
+def _unpack_numpy(entries: dict[Any, Any], writable: bool, set_aside: dict[bytes, memoryview]) -> Any:
     dtype, data = _dtype(entries[b"dtype"]), entries[b"data"]
     if b"__npgeneric__" in entries:
         if not isinstance(data, str | bytes if dtype.kind in "US" else int | float):
             raise ActuoError(f"A {dtype} scalar cannot hold {type(data).__name__}.")
         return dtype.type(data)
-    shape = entries[b"shape"]
+    shape, data = entries[b"shape"], set_aside.pop(data, data) if set_aside else data
     if len(data) != _count(*shape) * dtype.itemsize:
         raise ActuoError(f"An array of {dtype} with shape {shape} came with {len(data)} bytes.")
     array = np.ndarray(shape, dtype, data)

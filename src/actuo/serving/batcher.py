@@ -18,6 +18,7 @@ from typing import Any
 from actuo.errors import ActuoError
 from actuo.interface import Policy
 from actuo.remote import wire
+from actuo.remote.frames import Bytes
 from actuo.serving.metrics import Metrics
 
 logger = logging.getLogger(__name__)
@@ -151,7 +152,7 @@ class Batcher:
         batch: dict[Job, Any] = {}
         while job := self._next(lane):
             prepared = job.content  # Read first: the loop clears it if the job is abandoned.
-            if isinstance(prepared, bytes):
+            if isinstance(prepared, Bytes):
                 self._prepare(job)
             elif not job.is_over:
                 batch[job] = prepared

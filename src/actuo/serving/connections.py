@@ -11,7 +11,7 @@ from websockets.asyncio.server import ServerConnection
 from websockets.frames import DATA_OPCODES, CloseCode, Frame
 from websockets.protocol import Event, State
 
-from actuo.remote.frames import Inbox
+from actuo.remote.frames import Bytes, Inbox
 from actuo.serving.metrics import Metrics
 from actuo.serving.outlet import Outlet
 
@@ -81,7 +81,7 @@ class Connection(ServerConnection):
         super().__init__(*arguments, **options)
         self._connections = connections
         self.inbox = Inbox(self.protocol, connections.scratch, self._put, self.data_received)
-        self._messages: deque[bytes | str] = deque()
+        self._messages: deque[Bytes | str] = deque()
         self._listener: Callable[[], None] | None = lambda: None  # None once no more messages are wanted.
         self._handshake_bytes = self._unanswered_bytes = 0
         self._rates = dict.fromkeys(MAX_PER_S, (0, 0))  # The latest second, and its count.
@@ -106,7 +106,7 @@ class Connection(ServerConnection):
             if self._is_open():
                 self.transport.resume_reading()  # For the client's goodbye.
 
-    def take(self) -> bytes | str | None:
+    def take(self) -> Bytes | str | None:
         """The next message. A client that is not reading its replies gets no more work done."""
         if not self._messages or self.paused or not self._is_open():
             return None
@@ -197,7 +197,7 @@ class Connection(ServerConnection):
         if count > MAX_PER_S[kind]:
             self.drop(kind)
 
-    def _put(self, message: bytes | str) -> None:
+    def _put(self, message: Bytes | str) -> None:
         self._note("frames")
         if self._listener:
             self._unanswered_bytes += len(message)
