@@ -68,4 +68,4 @@ def beside_peer(
 def _note(result: Result) -> str:
     deviation = result.get("deviation")
     checked = "" if deviation is None else f", {deviation:.2%} from the plain model"
-    return f"{result['precision']}, {'fused' if result['fused'] else 'plain'}{checked}"
+    return f"{result['precision']}, {'fused' if result['fused'] else 'no graphs'}{checked}"

@@ -14,6 +14,7 @@ from torch.nn import functional
 from actuo.kernels.plain import Activation, Operations
 
 _LARGE = 1 << 18  # Weights. A smaller matrix stays in a cache, where any way is as quick.
+_FEW_ROWS = 16  # Fewer are quicker to multiply if stored row by row, and more if column by column.
 _BANDS = 16
 
 
@@ -22,7 +23,8 @@ class HostOperations(Operations):
         """The result may be stored column by column."""
         if weight.numel() < _LARGE:
             return super().product(inputs, weight, bias)
-        columns = inputs.flatten(0, -2).T
+        rows = inputs.flatten(0, -2)
+        columns = rows.contiguous().T if len(rows) < _FEW_ROWS else rows.T.contiguous()
         outputs = weight @ columns if bias is None else torch.addmm(bias[:, None], weight, columns)
         return outputs.T.unflatten(0, inputs.shape[:-1])
 
