@@ -24,7 +24,7 @@ from actuo.cli import COMMANDS, parse
 SMALLER = {
     "demo": ["--demonstrations", 3, "--steps", 4, "--episodes", 1],
     "train": ["--steps", 300, "--batch-size", 32],
-    "eval": ["--episodes", 1, "--videos", 0, "--processes", 1],
+    "eval": ["--episodes", 1],
     "run": ["--seconds", 0.5],
 }
 USUAL_ADDRESS = "ws://127.0.0.1:8000"
