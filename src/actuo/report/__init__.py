@@ -6,15 +6,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from fractions import Fraction
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jinja2
-import matplotlib
 import numpy as np
-from matplotlib.figure import Figure
 
 from actuo.errors import ActuoError
 from actuo.files import check_outside, write_text
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 BLUE, ORANGE, GREY, RED = "#2563c9", "#d9770b", "#7b818c", "#c93030"
 
@@ -44,13 +45,16 @@ def write_page(path: Path, template: str, **values: Any) -> None:
 
 
 @contextmanager
-def new_figure(width: float, height: float) -> Iterator[Figure]:
+def new_figure(width: float, height: float) -> Iterator["Figure"]:
     """A figure of that size in inches, in the pages' style. Call `figure_uri` inside the block."""
+    import matplotlib  # It takes a second, which processes that only film would pay too.
+    from matplotlib.figure import Figure
+
     with matplotlib.rc_context(_STYLE):
         yield Figure(figsize=(width, height), layout="constrained")
 
 
-def figure_uri(figure: Figure) -> str:
+def figure_uri(figure: "Figure") -> str:
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", dpi=140)
     return data_uri("image/png", buffer.getvalue())
