@@ -2,7 +2,7 @@
 
 import shutil
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,12 +12,14 @@ from actuo.bench.figures import Figure
 from actuo.bench.serving_parts import example_observation, served
 from actuo.bench.setup import Setup
 from actuo.bench.untrained import untrained
+from actuo.data.dataset import PROMPT
+from actuo.data.formats import open_dataset
 from actuo.embodiment import Camera, Embodiment, Part, load_embodiment
 from actuo.interface import ASK_KEY, Policy
 from actuo.loading import load_policy
 
 QUANTILES = {"median": 0.5, "p99": 0.99}
-_CALLS, _MAX_S = 200, 2.0  # A slow policy gets fewer calls,
+_CALLS, _MAX_S = 200, 1.5  # A slow policy gets fewer calls,
 _FOR_P99 = 100  # and with fewer than these, only a median.
 _ARM = Embodiment("arm", (Part("action", size=7),), (Part("state", size=8),), (Camera("scene"),))
 
@@ -85,16 +87,16 @@ def _sources(setup: Setup, presets: list[Preset]) -> Iterator[tuple[str, str]]:
 
 def _measure_each(setup: Setup, case: str, presets: list[Preset]) -> Iterator[Figure]:
     for label, source in _sources(setup, presets):
-        yield from _measure(partial(Figure, case, label), source)
+        yield from _measure(partial(Figure, case, label), source, setup.data if setup.policy else ())
         if not setup.policy:  # A large one takes a gigabyte.
             shutil.rmtree(source)
 
 
-def _measure(figure: partial[Figure], source: str) -> Iterator[Figure]:
+def _measure(figure: partial[Figure], source: str, data: Sequence[str]) -> Iterator[Figure]:
     began = time.perf_counter()
     with load_policy(source) as policy:
         yield figure("local load, s", time.perf_counter() - began)
-        requests = _requests(policy)
+        requests = _requests(policy, _observation(policy, data))
         yield from _latencies(figure, policy, "local", requests)
     del policy  # So that the server's is the only one in memory.
     began = time.perf_counter()
@@ -103,10 +105,19 @@ def _measure(figure: partial[Figure], source: str) -> Iterator[Figure]:
         yield from _latencies(figure, remote, "websocket", requests)
 
 
-def _requests(policy: Policy) -> dict[str, dict[str, Any]]:
+def _observation(policy: Policy, data: Sequence[str]) -> dict[str, Any]:
+    """The first frame of the `data`, or a blank one. What a picture shows decides a subtask's time."""
+    observation, history = example_observation(policy), policy.metadata["history"]
+    observation["prompt"] = policy.metadata.get("wordings", [observation["prompt"]])[0]
+    for key, value in open_dataset(data[0]).episodes[0].frame(0).items() if data else ():
+        if key in observation:
+            observation[key] = value if key == PROMPT else np.stack([value] * history)
+    return observation
+
+
+def _requests(policy: Policy, whole: dict[str, Any]) -> dict[str, dict[str, Any]]:
     """One of each kind that the policy takes, by the words that its figures add."""
-    metadata, whole = policy.metadata, example_observation(policy)
-    reply = policy.infer(whole)
+    metadata, reply = policy.metadata, policy.infer(whole)
     chunk = whole | {"subtask": reply["subtask"]} if metadata["subtasks"] else whole
     requests = {"": chunk}
     if steps := min(metadata["max_committed"], 2):

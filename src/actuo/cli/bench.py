@@ -17,7 +17,8 @@ class Bench:
     Server: overhead, fleet, soak*. Control: tracking, tick, hostile*, running. And commands, startup. By
     default all but the long ones (*)."""
     data: Annotated[tuple[str, ...], arg(metavar="DATA")] = ()
-    """Datasets with a camera; LeRobot reads only v3.0. By default, made-up video at 96x96 and 640x480."""
+    """Datasets with a camera; LeRobot reads only v3.0. By default, made-up video at 96x96 and 640x480.
+    With --policy, `inference` shows it the first frame."""
     peer: Annotated[str | None, arg(metavar="PYTHON")] = None
     """A Python that has LeRobot, or `none`. By default .venv-peers/bin/python if `make peers` built it."""
     history: int = 2
