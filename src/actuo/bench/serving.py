@@ -40,7 +40,8 @@ def overhead(setup: Setup) -> Iterator[Figure]:
     for label, server in servers.items():
         with server as address, load_policy(address) as policy:
             calls = timed_calls(policy, _CALLS)
-        added = [total - reply["policy_timing"]["infer_ms"] for total, reply in calls]
+        own = np.array([reply["policy_timing"]["infer_ms"] for _, reply in calls])
+        added = np.array([total for total, _ in calls]) - own
         for name, share in QUANTILES.items():
             yield Figure(
                 "overhead",
@@ -48,7 +49,7 @@ def overhead(setup: Setup) -> Iterator[Figure]:
                 f"{name}, ms",
                 float(np.quantile(added, share)),
                 limit=1 if name == "median" else None,
-                note=f"{len(added)} calls",
+                note=f"{len(added)} calls, beside the policy's {np.median(own):.1f} ms",
             )
 
 

@@ -23,7 +23,7 @@ from actuo.remote import wire
 _REQUESTS, _CLIENTS = 100_000, 32
 _ROUNDS = 10  # Memory is read after each. The first fills the allocators' pools.
 _MALFORMED_SHARE = _DROPPED_SHARE = 0.05
-_TOLERANCE = 1e-4  # Actions span about 1, and those of two requests differ by thousands of times this.
+_TOLERANCE = 1e-4  # Far less than the actions of two requests differ by.
 _LABEL = "flow, pusht-state"
 
 Data = bytes | memoryview | str

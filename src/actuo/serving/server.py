@@ -166,12 +166,12 @@ class PolicyServer:
 
 
 def _load_aside(load: Callable[[], Policy]) -> Policy:
-    """So that OpenMP's workers spin from one operation of the model to the next, and no longer.
+    """So that OpenMP's workers spin from one operation of the model to the next, and little longer.
 
     By default they hold their cores for milliseconds after a call, which delays the reply. But where they
     outnumber the cores, even idle, they hardly spin at all. So those that load end with their thread.
     """
-    os.environ.setdefault("GOMP_SPINCOUNT", "5000")  # About 0.1 ms. It is read when `load` imports torch.
+    os.environ.setdefault("GOMP_SPINCOUNT", "30000")  # Under 1 ms. It is read when `load` imports torch.
     with ThreadPoolExecutor(1) as thread:
         return thread.submit(load).result()
 
