@@ -204,3 +204,12 @@ def test_fast_alone_has_no_expert_and_decodes_its_chunks(train):
     folder = train("pi05", "--method", "fast", "--horizon", 3)
     assert not [name for name in load_file(folder / "model.safetensors") if name.startswith("expert.")]
     assert actuo.load_policy(folder).infer(toy.observation())["actions"].shape == (3, 2)
+
+
+@pytest.mark.parametrize(("settings", "warned"), [({}, True), ({"arm": "other"}, False)])
+def test_robots_are_called_twins_only_if_their_settings_agree_too(
+    demonstrations, tmp_path, caplog, settings, warned
+):
+    other = toy.record(tmp_path / "data", replace(toy.ROBOT, name="other", settings=settings))
+    open_sources([str(demonstrations), str(other)])
+    assert ("differ only in name" in caplog.text) == warned

@@ -190,7 +190,8 @@ def _with_distinct_names(sources: list[Source]) -> list[Source]:
         if any(other != source.embodiment for other in namesakes):
             name = f"{name}-{namesakes.index(source.embodiment) + 1}"
         renamed.append(replace(source, embodiment=replace(source.embodiment, name=name)))
-    names = {source.embodiment.name: replace(source.embodiment, name="") for source in renamed}
+    # Embodiments compare without their settings, which are what tells one simulated arm from another.
+    names = {s.embodiment.name: (replace(s.embodiment, name=""), s.embodiment.settings) for s in renamed}
     if twins := [name for name, described in names.items() if list(names.values()).count(described) > 1]:
         logger.warning(
             "%s differ only in name, and are learned as different robots. If they are one, give them one "
