@@ -81,7 +81,7 @@ def unpack(data: bytes | memoryview, *, writable: bool = True) -> dict[str, Any]
 def _without_large_values(data: memoryview) -> tuple[bytes, dict[bytes, memoryview]]:
     """msgpack would copy them. So each gives way to a ticket, under which it is set aside."""
     kept: list[bytes | memoryview] = []
-    set_aside = {}
+    set_aside: dict[bytes, memoryview] = {}
     while found := _LARGE_VALUES.search(data, 0, _LARGE_BYTES):
         end = found.end() + int.from_bytes(found[1])
         if not found.end() + _LARGE_BYTES <= end <= len(data):
