@@ -1,12 +1,10 @@
 """Real processes, killed with SIGKILL, must end with the same bits as a run that was never stopped."""
 
 import signal
-import subprocess
-import sys
 
 import pytest
 from synthetic import random_episodes, run, write_zarr
-from training.processes import DYING, assert_same_run, torchrun
+from training.processes import Command, assert_same_run, on_ranks, torchrun
 
 import actuo
 from actuo.weights import read_step
@@ -24,8 +22,7 @@ def test_kills_during_saves_lose_nothing(train, tmp_path):
     run(*train("whole"))
     # First in the state of step 14, leaving step 7; then in the very last file, the policy of step 20.
     for nth_file, policy_step in ((3, 7), (4, 14)):
-        killed = subprocess.run([sys.executable, DYING, str(nth_file), *train("cut")], check=False)
-        assert killed.returncode == -signal.SIGKILL
+        assert on_ranks(1, Command(train("cut"), fatal_file=nth_file)) == [-signal.SIGKILL]
         assert read_step(tmp_path / "cut" / "model.safetensors") == policy_step
         actuo.load_policy(tmp_path / "cut")
     run(*train("cut"))
@@ -33,11 +30,10 @@ def test_kills_during_saves_lose_nothing(train, tmp_path):
 
 
 def test_two_ranks_resume_exactly(train, tmp_path):
-    assert torchrun(2, DYING, 0, *train("whole")).returncode == 0
-    assert torchrun(2, DYING, 3, *train("cut")).returncode != 0
+    torchrun(2, *train("whole"))
+    assert on_ranks(2, Command(train("cut"), fatal_file=3))[0] == -signal.SIGKILL
     assert read_step(tmp_path / "cut" / "training" / "state.safetensors") == 7
-    assert torchrun(2, DYING, 0, *train("cut")).returncode == 0
+    leader, other = on_ranks(2, Command(train("cut")), Command([*train("cut"), "--seed", 1]))
     assert_same_run(tmp_path / "whole", tmp_path / "cut")
-    refusal = torchrun(2, DYING, 0, *train("cut"), "--seed", 1).stderr
-    assert "seed was 0, now 1" in refusal
-    assert "[rank1]" not in refusal  # The prefix of its traceback.
+    assert "seed was 0, now 1" in leader
+    assert "Rank 1 stops because another did" in other

@@ -1,6 +1,5 @@
 """FSDP2 between real processes, and runs of two stages."""
 
-import json
 import shutil
 from pathlib import Path
 
@@ -8,18 +7,12 @@ import pytest
 import torch
 from safetensors.torch import load_file
 from synthetic import run
-from training.processes import assert_same_run, torchrun
+from training.processes import Command, assert_same_run, on_ranks
 
 import actuo
 from actuo.weights import read_step
 
 STATE = Path("training", "state.safetensors")
-
-
-def on_ranks(count, *commands):
-    listed = [([str(argument) for argument in arguments], last) for arguments, last in commands]
-    process = torchrun(count, Path(__file__).with_name("commands.py"), json.dumps(listed))
-    assert process.returncode == 0, process.stderr
 
 
 @pytest.fixture(scope="module")
@@ -35,20 +28,21 @@ def runs(pi05, tmp_path_factory):
         return (*pi05[:-2], *sizes, "--save-every", 1, "--shard", "--out", folder / out)
 
     lean = ("--lora", 2, "--recompute", True, "--accumulate", 2)
-    on_ranks(
+    ends = on_ranks(
         2,
-        (tuning("whole", "--shard"), None),
-        (tuning("cut", "--shard"), 2),
-        (tuning("cut", "--shard"), None),
-        (tuning("half", "--shard"), 2),
-        (tuning("replicas"), 2),
-        (tuning("lean", "--shard", *lean), 2),
-        (tuning("lean-replicas", *lean), 2),
-        (staged("stages"), None),
-        (staged("stages-cut"), 1),
-        (staged("stages-cut"), 2),
-        (staged("stages-cut"), None),
+        Command(tuning("whole", "--shard")),
+        Command(tuning("cut", "--shard"), last_step=2),
+        Command(tuning("cut", "--shard")),
+        Command(tuning("half", "--shard"), last_step=2),
+        Command(tuning("replicas"), last_step=2),
+        Command(tuning("lean", "--shard", *lean), last_step=2),
+        Command(tuning("lean-replicas", *lean), last_step=2),
+        Command(staged("stages")),
+        Command(staged("stages-cut"), last_step=1),
+        Command(staged("stages-cut"), last_step=2),
+        Command(staged("stages-cut")),
     )
+    assert ends == [0, 0]
     return folder, tuning, staged
 
 
@@ -67,7 +61,7 @@ def test_a_sharded_run_goes_on_with_any_number_of_ranks(runs):
     for name in ("alone", "three", "three-replicas"):
         shutil.copytree(folder / "half", folder / name)
     run(*tuning("alone"))
-    on_ranks(3, (tuning("three", "--shard"), None), (tuning("three-replicas"), None))
+    assert on_ranks(3, Command(tuning("three", "--shard")), Command(tuning("three-replicas"))) == [0] * 3
     assert_same_run(folder / "three", folder / "three-replicas", tolerance=2e-5)
     for name in ("alone", "three"):
         assert load_file(folder / name / STATE)["step.expert.output.weight"] == 4
