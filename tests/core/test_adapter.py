@@ -67,7 +67,7 @@ def test_a_robot_without_what_the_policy_needs_is_refused(change, message):
 
 def test_the_blocks_pose_never_reaches_a_pixel_policy():
     pixels = replace(load_embodiment("pusht-pixels"), widths={"state": 5})
-    adapter = Adapter(pixels, replace(load_embodiment("pusht-state"), cameras=pixels.cameras))
+    adapter = Adapter(pixels, replace(load_embodiment("pusht-state"), cameras=pixels.cameras, view=None))
     assert adapter.observation({"state": [1, 2, 3, 4, 5], "img": 0})["state"].tolist() == [1, 2, 0, 0, 0]
 
 

@@ -134,9 +134,8 @@ def test_from_the_blocks_view_a_push_looks_the_same_wherever_the_block_lies(rela
     # The pusher is 10 ahead of the block and aims 5 to the left of that, with the block at two poses.
     state = np.array([[110, 100, 100, 100, 0], [256, 266, 256, 256, np.pi / 2]])
     actions = np.array([[[110.0, 105]], [[251, 266]]])
-    np.testing.assert_allclose(
-        geometry.state_features(pusht, state), [[10, 0, -156, -156, 1, 0], [10, 0, 0, 0, 0, 1]], atol=1e-9
-    )
+    seen = geometry.state_features(pusht, state)[:, :6]
+    np.testing.assert_allclose(seen, [[10, 0, -156, -156, 1, 0], [10, 0, 0, 0, 0, 1]], atol=1e-9)
     features = geometry.action_features(pusht, actions, state)
     np.testing.assert_allclose(features, [[[0 if relative else 10, 5]]] * 2, atol=1e-9)
     np.testing.assert_allclose(geometry.actions_from_features(pusht, features, state, np.zeros(2)), actions)

@@ -8,7 +8,8 @@ from synthetic import random_batch
 
 from actuo.batch import Shapes
 from actuo.models import FAMILIES
-from actuo.models.chunk import ChunkModel, NetworkConfig
+from actuo.models.chunk import ChunkModel, NetworkConfig, discounted
+from actuo.models.continuation import Committed
 from actuo.nn import augment
 from actuo.nn.encoders import VisionConfig, spatial_softmax
 
@@ -102,6 +103,14 @@ def test_each_step_carries_its_own_noise_level(network):
     torch.testing.assert_close(predict([0.7] * 6), shared, atol=1e-5, rtol=0)
     first_clean, second_clean = predict([0] + [0.7] * 5), predict([0.7, 0] + [0.7] * 4)
     assert min((first_clean - shared).abs().max(), (first_clean - second_clean).abs().max()) > 1e-3
+
+
+def test_the_discount_counts_from_the_first_free_step():
+    errors = torch.ones(2, 3, 1)
+    committed = Committed(errors, torch.tensor([[False, False, False], [True, False, False]]))
+    weights = discounted(errors, 0.5, committed)[..., 0]
+    assert weights[0].tolist() == pytest.approx([12 / 7, 6 / 7, 3 / 7])
+    assert torch.equal(weights[1, 1:], weights[0, :2])
 
 
 def test_spatial_softmax_finds_a_peak():

@@ -18,7 +18,7 @@ from actuo.embodiment import Embodiment, Part, split_parts
 
 
 def state_width(embodiment: Embodiment) -> int:
-    return sum(_widths(embodiment, embodiment.state))
+    return sum(_widths(embodiment, embodiment.state)) + 3 * _has_closeup(embodiment)
 
 
 def action_width(embodiment: Embodiment) -> int:
@@ -47,6 +47,8 @@ def state_features(embodiment: Embodiment, state: np.ndarray) -> np.ndarray:
     for part, values in split_parts(embodiment.state, state):
         share = _encode(part, values, None)
         features.append(view.enter(part, share) if view else share)
+    if view and _has_closeup(embodiment):
+        features.append(view.closeup())
     return np.concatenate(features, axis=-1) if features else state
 
 
@@ -77,6 +79,10 @@ def actions_from_features(
         share = view.leave(part, share) if view else share
         actions.append(_decode(part, share, _anchor(embodiment, part, state), near))
     return np.concatenate(actions, axis=-1)
+
+
+def _has_closeup(embodiment: Embodiment) -> bool:
+    return bool(embodiment.view and embodiment.view.near and not embodiment.conventions)
 
 
 def _widths(embodiment: Embodiment, parts: tuple[Part, ...]) -> list[int]:

@@ -1,6 +1,7 @@
 """A whole robot: its parts and cameras, and the rules that tie them together."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from actuo.embodiment.parts import MAX_KEY_WIDTH, Part, total_size
 from actuo.errors import ActuoError
@@ -25,6 +26,15 @@ class View:
     position: str  # The names of two state parts: x and y,
     heading: str  # and the angle from x towards y.
     origin: tuple[float, ...] = (0.0, 0.0)  # The middle of the workspace.
+    goal: tuple[float, ...] = ()  # x, y and heading, where the task is always to bring the pose there.
+    near: tuple[float, ...] = ()  # A distance and an angle, within which the model sees the error magnified.
+    # The pose's own axis about which it is symmetric, and so is the whole scene once the pose is at its goal.
+    mirror: Literal["x", "y"] | None = None
+
+    def covers(self, part: Part, state: tuple[Part, ...]) -> bool:
+        """Whether the part is a position in the view's plane."""
+        unit = next(own.unit for own in state if own.name == self.position)
+        return (part.kind, part.size, part.unit, part.frame) == ("position", 2, unit, "base")
 
 
 @dataclass(frozen=True)
@@ -82,13 +92,26 @@ class Embodiment:
         if self.conventions:
             self.conventions.check(total_size(self.state), len(self.action_names))
         if self.view:
-            found = {(part.name, part.kind, part.size) for part in self.state if not part.is_difference}
-            wanted = {(self.view.position, "position", 2), (self.view.heading, "angle", 1)}
-            if not wanted <= found or len(self.view.origin) != 2:
-                raise ActuoError(
-                    '[view] needs `position` to name a state part of kind "position" and size 2, `heading` '
-                    'to name one of kind "angle" and size 1, and `origin` to be two numbers.'
-                )
+            self._check_view(self.view)
+
+    def _check_view(self, view: View) -> None:
+        found = {(part.name, part.kind, part.size) for part in self.state if not part.is_difference}
+        if not {(view.position, "position", 2), (view.heading, "angle", 1)} <= found or len(view.origin) != 2:
+            raise ActuoError(
+                '[view] needs `position` to name a state part of kind "position" and size 2, `heading` '
+                'to name one of kind "angle" and size 1, and `origin` to be two numbers.'
+            )
+        if len(view.goal) != (3 if view.near or view.mirror else 0):
+            raise ActuoError("[view]'s `goal` is x, y and a heading. It goes with `near`, `mirror` or both.")
+        if view.near and not (len(view.near) == 2 and min(view.near) > 0):
+            raise ActuoError("[view]'s `near` is a distance and an angle, both above 0.")
+        others = [part for part in self.state if part.name != view.heading] + list(self.action)
+        odd = [*self.cameras, *self.labels, *(part for part in others if not view.covers(part, self.state))]
+        if view.mirror and odd:
+            raise ActuoError(
+                f"[view] can mirror only its heading and positions in its plane, not {odd[0].name!r}. "
+                "Leave out `mirror`."
+            )
 
     def anchor(self, action: Part) -> Part | None:
         """The state part that `action` is relative to, if any."""

@@ -88,7 +88,7 @@ def find_task(name: str, level: str | None = None, policy: Embodiment | None = N
             ) from error
 
         cameras = load_embodiment("pusht-pixels").cameras if policy and policy.cameras else ()
-        embodiment = replace(load_embodiment("pusht-state"), name=name, cameras=cameras)
+        embodiment = replace(load_embodiment("pusht-state"), name=name, cameras=cameras, view=None)
         return Task(name, partial(PushT, images=bool(cameras)), embodiment, is_costly=True)
     from actuo.envs.registered import describe_registered, make_registered
 

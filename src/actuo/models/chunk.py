@@ -72,6 +72,8 @@ class GenerativeConfig(ChunkConfig):
     # leaves noise in its samples. The clean chunk has far fewer degrees of freedom, so it gives that.
     predicts_clean: bool = False
     max_committed: int = 0  # Training shows up to so many first steps clean, and at most half the chunk.
+    rarity: int = 2  # The greater, the fewer of them it shows.
+    discount: float = 1.0  # In the loss, each step of a chunk counts this much against the one before.
 
     def __post_init__(self) -> None:
         most = self.most_sampling_steps
@@ -121,6 +123,15 @@ def pointing_loss(logits: Tensor, batch: Batch) -> Tensor:
 def for_draws(tensor: Tensor, draws: int) -> Tensor:
     """The whole batch once for each draw of noise."""
     return tensor if draws == 1 else torch.cat([tensor] * draws)
+
+
+def discounted(errors: Tensor, discount: float, committed: Committed | None) -> Tensor:
+    """[N, H, A]. The first free steps run, and their errors would drown in those of the harder later ones."""
+    if discount == 1:
+        return errors
+    settled = 0 if committed is None else committed.mask.sum(1, keepdim=True)
+    steps = torch.arange(errors.shape[1], device=errors.device)
+    return errors * (discount ** (steps - settled).clamp(min=0) / (discount**steps).mean())[..., None]
 
 
 def chunk_mean(errors: Tensor, action_mask: Tensor, step_mask: Tensor, committed: Committed | None) -> Tensor:
@@ -178,7 +189,8 @@ class ChunkModel(Model):
 
     def draw_committed(self, actions: Tensor) -> Committed | None:
         """A wide chunk's steps give so much away that, shown as often, they would slow learning to see."""
-        return Committed.draw(actions, self.max_committed, rarity=8 if self.config.predicts_clean else 2)
+        rarity = 8 if self.config.predicts_clean else self.config.rarity
+        return Committed.draw(actions, self.max_committed, rarity)
 
     def targets(self, batch: Batch, draws: int = 1) -> Targets:
         context, terms = self._encode(batch)

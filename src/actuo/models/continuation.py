@@ -50,10 +50,12 @@ def guided_clean(
     """The clean `estimate` of chunk = signal·a + noise·ε, and the change that draws it to the last chunk."""
     assert observation.previous is not None
     assert observation.previous_weights is not None
+    weights = observation.previous_weights[..., None] * observation.action_mask[:, None]
     with torch.enable_grad():
         chunk = chunk.detach().requires_grad_()
         clean = estimate(chunk)
-    weights = observation.previous_weights[..., None] * observation.action_mask[:, None]
-    (pull,) = torch.autograd.grad(clean, chunk, weights * (observation.previous - clean.detach()))
+        # A scalar, since given `grad_outputs` torch imports sympy, which stalls the first chunk for a second.
+        drawn = (clean * (weights * (observation.previous - clean)).detach()).sum()
+    (pull,) = torch.autograd.grad(drawn, chunk)
     gain = min(_MAX_GAIN, (signal**2 + noise**2) / max(signal * noise, 1e-9))
     return clean.detach(), noise * gain * pull

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from actuo.batch import Batch, Observation, Shapes
 from actuo.errors import ActuoError
-from actuo.models.chunk import ChunkModel, GenerativeConfig
+from actuo.models.chunk import ChunkModel, GenerativeConfig, discounted
 from actuo.models.continuation import Committed, guided_clean
 from actuo.nn import diffusion
 from actuo.nn.diffusion import NoiseSchedule, Spacing
@@ -99,6 +99,7 @@ class Diffusion(ChunkModel):
             errors = errors / alpha_bar
         if past:  # They share its weight too.
             errors = torch.cat([errors[:, : past + 1].mean(1, keepdim=True), errors[:, past + 1 :]], dim=1)
+        errors = discounted(errors, self.config.discount, committed)
         return {"noise": targets.mean(errors, committed)} | targets.terms
 
     def sample(self, observation: Observation, noise: Tensor) -> Tensor:

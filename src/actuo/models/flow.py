@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from actuo.batch import Batch, Observation
-from actuo.models.chunk import ChunkModel, GenerativeConfig
+from actuo.models.chunk import ChunkModel, GenerativeConfig, discounted
 from actuo.models.continuation import guided_clean
 
 
@@ -44,7 +44,8 @@ class Flow(ChunkModel):
         noisy = targets.actions.lerp(noise, levels[..., None])
         output = self.predict(noisy, levels, targets.context, targets.action_mask, committed)
         wanted = targets.actions if self.config.predicts_clean else noise - targets.actions
-        return {"flow": targets.mean((output - wanted).square(), committed)} | targets.terms
+        errors = discounted((output - wanted).square(), self.config.discount, committed)
+        return {"flow": targets.mean(errors, committed)} | targets.terms
 
     def sample(self, observation: Observation, noise: Tensor) -> Tensor:
         context, levels = self.encoder(observation), flow_levels(self.config.sampling_steps)

@@ -86,6 +86,8 @@ def _compact(family: str, sources: Sequence[Source], kind: NetworkKind | None) -
     cameras = _has_cameras(sources)
     network, vision = _COMPACT_NETWORKS[kind or "mlp"], VisionConfig()
     generative: dict[str, Any] = {"temperature": 0.5, "draws": 4 if cameras else 1, "max_committed": 8}
+    if not cameras:  # These were tuned on states alone.
+        generative |= {"rarity": 4, "discount": 0.85}
     model = {
         "regression": ChunkConfig(network, vision),
         "flow": GenerativeConfig(network, vision, **generative),
@@ -105,7 +107,7 @@ def _tiny(family: str, sources: Sequence[Source], kind: NetworkKind | None) -> P
     vision = VisionConfig((16, 32), keypoints=16, shift=0, jitter=0, points=points)
     model = replace(plan.model, network=replace(plan.model.network, depth=3), vision=vision)
     if isinstance(model, GenerativeConfig):
-        model = replace(model, max_committed=0)
+        model = replace(model, max_committed=0, discount=1.0)
     steps = steps_for(sources, epochs=6.5, batch_size=32, least=1500)
     schedule = Schedule(steps, 32, 3e-3, weight_decay=0.01, warmup=300, ema=0.99)
     return replace(plan, model=model, horizon=4, execute=2, image_size=64, schedule=schedule)

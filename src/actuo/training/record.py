@@ -7,11 +7,12 @@ import hashlib
 import json
 import logging
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import MISSING, Field, dataclass, fields, is_dataclass, replace
 from typing import Any
 
 from actuo.schema import to_plain
-from actuo.training.plan import Plan
+from actuo.training.plan import Plan, Stage
 
 logger = logging.getLogger(__name__)
 
@@ -45,15 +46,21 @@ class Configuration:
         ]
 
 
-def as_recorded(plan: Plan, record: dict[str, Any] | None) -> Plan:
-    """Without what the presets have gained since the run began.
+def as_recorded(stage: Stage, record: dict[str, Any] | None) -> Stage:
+    """Without what the presets and the built-in embodiments have gained since the run began.
 
     The plan's own fields are the user's options, so they stay as given, to be refused if they differ.
     """
+    plan, sources = stage.plan, list(stage.sources)
     if record is None or record.get("family") != plan.family:
-        return plan
+        return stage
+    for number, source in enumerate(stage.sources):
+        with suppress(LookupError, TypeError):  # Other data is refused later.
+            view = _with_defaults(source.embodiment.view, record["data"][number]["embodiment"]["view"])
+            sources[number] = replace(source, embodiment=replace(source.embodiment, view=view))
     given = {name: getattr(plan, name) for name in vars(plan).keys() & record.keys()}
-    return replace(plan, **{name: _with_defaults(value, record[name]) for name, value in given.items()})
+    plan = replace(plan, **{name: _with_defaults(value, record[name]) for name, value in given.items()})
+    return replace(stage, plan=plan, sources=sources)
 
 
 def _differences(recorded: Any, wanted: Any, name: str) -> Iterator[str]:

@@ -94,7 +94,7 @@ def _fit(stages: Sequence[Stage], folder: RunFolder, parent: Parent | None, rank
     folders = [*map(folder.stage, range(1, len(stages))), folder]
     runs = []
     for given, place in zip(stages, folders, strict=True):
-        stage = replace(given, plan=as_recorded(given.plan, ranks.leaders(place.record)))
+        stage = as_recorded(given, ranks.leaders(place.record))
         manifest = fit_manifest(stage.plan, stage.sources, manifest, stage.texts)
         configuration = Configuration(
             stage.plan, _data_of(stage, manifest), origin, _inputs_of(stage, manifest)
