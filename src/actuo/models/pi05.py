@@ -11,7 +11,7 @@ from torch import Tensor
 
 from actuo.batch import Batch, Observation, Shapes
 from actuo.errors import ActuoError
-from actuo.models.chunk import chunk_mean, chunk_targets, for_draws, step_weights
+from actuo.models.chunk import chunk_mean, chunk_targets, discounted, for_draws, step_weights
 from actuo.models.continuation import Committed
 from actuo.models.flow import flow_levels, integrate
 from actuo.models.vla import Vla, VlaConfig, map_memory
@@ -109,11 +109,7 @@ class Pi05(Vla):
             noisy, action_mask, layout, modulations[:, :-1], modulations[:, -1:], committed
         )
         errors = (output - (actions if self.config.predicts_clean else noise - actions)).square()
-        if self.config.discount != 1:
-            settled = 0 if committed is None else committed.mask.sum(1, keepdim=True)
-            steps = torch.arange(actions.shape[1], device=actions.device)
-            weights = self.config.discount ** (steps - settled).clamp(min=0)
-            errors = errors * (weights / (self.config.discount**steps).mean())[..., None]
+        errors = discounted(errors, self.config.discount, committed)
         return chunk_mean(errors, action_mask, drawn(batch.step_mask), committed)
 
     def _predict(
