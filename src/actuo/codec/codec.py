@@ -119,7 +119,9 @@ class Codec:
         """Checks a caller's observation, which has the training data's keys."""
         readings = read_observation(observation, self.embodiment, self.shapes)
         if self.needs_prompt and not readings.prompts[0].strip():
-            raise ActuoError("This policy follows instructions: give the observation a 'prompt'.")
+            raise ActuoError(
+                "This policy follows instructions: give the observation a 'prompt' (or --prompt)."
+            )
         return readings
 
     def encode(

@@ -54,6 +54,7 @@ def serve_until_stopped(load: Callable[[], Policy], settings: Settings) -> None:
                 signal.signal(number, signal.SIG_DFL)
 
     _allow_open_files(2 * settings.max_connections + MAX_HANDSHAKES + _OTHER_FILES)
+    logger.info("Loading and warming up. The port opens after that.")
     # Loading and warming up are on other threads, which a KeyboardInterrupt would wait for.
     on_interrupt = signal.signal(signal.SIGINT, signal.SIG_DFL)
     try:
