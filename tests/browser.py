@@ -18,6 +18,7 @@ def opened(path):
         pytest.skip("chromium is not on PATH; ACTUO_TEST_BROWSER may name another")
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=executable, args=QUIET).new_page()
+        page.set_default_timeout(300_000)  # A busy machine takes long over a page of videos.
         requests, errors = [], []
         page.on("request", lambda request: requests.append(request.url))
         page.on("console", lambda message: message.type == "error" and errors.append(message.text))

@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -12,6 +13,13 @@ REAL_DATA = Path(os.environ.get("ACTUO_TEST_DATA", Path(__file__).parents[2] / "
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["ACTUO_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def short_collections():
+    """With every library imported, each full collection would walk millions of objects that stay."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
@@ -49,3 +57,7 @@ def refused():
         return stop.value.code
 
     return message_of
+
+
+def pytest_sessionfinish():
+    gc.unfreeze()  # Or extension modules report their objects as leaked at exit.

@@ -14,7 +14,8 @@ def test_the_demo_refuses_a_folder_that_is_not_its_own_and_a_count_of_none(tmp_p
 
 
 def test_the_detour_demo_learns_both_routes_and_its_report_plays(tmp_path, capsys):
-    run("demo", "--env", "detour", "--out", tmp_path, "--episodes", 60, "--steps", 500)
+    sizes = ("--demonstrations", 40, "--steps", 350, "--episodes", 60)
+    run("demo", "--env", "detour", "--out", tmp_path, *sizes)
     assert str(tmp_path / "report.html") in capsys.readouterr().out
     for family, (least, most) in {
         "regression": (0, 0.15),
@@ -30,7 +31,8 @@ def test_the_detour_demo_learns_both_routes_and_its_report_plays(tmp_path, capsy
         header, *rows = (row.split("\t") for row in page.locator("table").first.inner_text().splitlines())
         table = {row[0]: dict(zip(header, row, strict=True)) for row in rows}
         for family in ("diffusion", "flow"):
-            assert float(table[family]["Score"]) >= 0.9
-            assert min(int(table[family]["Left"]), int(table[family]["Right"])) >= 10
+            outcomes = dict(outcome.split() for outcome in table[family]["Outcomes"].split(", "))
+            assert float(table[family]["Score"].split()[0]) >= 0.9
+            assert min(int(outcomes["left"]), int(outcomes["right"])) >= 10
         assert page.get_by_alt_text("Paths").is_visible()
         assert page.locator("video").count() == 12

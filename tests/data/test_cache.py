@@ -1,6 +1,5 @@
 """The frame cache: the same bytes whatever its state, within its budget, beside other jobs and faults."""
 
-import gc
 import os
 import shutil
 import signal
@@ -11,61 +10,22 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from data.noise_stores import EPISODE_BYTES, LENGTH, SIZE, Noise, assert_right, decoded_by, store_of
 from dataset_writers import CAMERA, demos, lerobot_v2, lerobot_v3, replay_buffer, rlds, robomimic
 
 from actuo import ActuoError, open_dataset
 from actuo.data import cache, frame_store
-from actuo.data.dataset import Episode, FrameSource
+from actuo.data.dataset import Episode
 from actuo.data.frame_store import FrameStore
 from actuo.data.stored import key_of
 from actuo.images import fit_image
 
-SIZE, LENGTH = 16, 10
-EPISODE_BYTES = LENGTH * SIZE * SIZE * 3
-
-
-class Noise(FrameSource):
-    """Calls `on_read` with the seed for each frame that it gives."""
-
-    location = "noise"
-
-    def __init__(self, seed, on_read):
-        self.seed, self.on_read = seed, on_read
-
-    def read(self, start, stop):
-        for row in range(start, stop):
-            self.on_read(self.seed)
-            yield np.random.default_rng([self.seed, row]).integers(0, 256, (12, 20, 3), dtype=np.uint8)
-
-    def content_key(self):
-        return key_of(self.seed)
-
-
-def store_of(seeds, on_read=lambda _: None, size=SIZE, **options):
-    episodes = [Episode(seed, LENGTH, dict, {"top": Noise(seed, on_read)}) for seed in seeds]
-    return FrameStore(episodes, "top", size, **options)
-
-
-def decoded_by(seeds, size=SIZE):
-    """The episodes that opening a store has to decode."""
-    reads = []
-    store_of(seeds, reads.append, size)
-    gc.collect()
-    return sorted(set(reads))
-
-
-def assert_right(store, seeds):
-    expected = np.stack([fit_image(f, SIZE) for s in seeds for f in Noise(s, int).read(0, LENGTH)])
-    rows = np.random.default_rng(0).integers(len(expected), size=(40, 1)) + np.arange(3)
-    for wanted in (np.arange(len(expected)), rows.clip(max=len(expected) - 1), rows[:0]):
-        np.testing.assert_array_equal(store.take(wanted), expected[wanted], strict=True)
-
 
 def job(code):
-    """Another process, which has this module's names."""
-    here = Path(__file__)
-    variables = os.environ | {"PYTHONPATH": f"{here.parent}{os.pathsep}{here.parents[1]}"}
-    command = [sys.executable, "-c", f"from {here.stem} import *\n{code}"]
+    """Another process, which has the names of `noise_stores`."""
+    variables = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
+    start = "import os, pathlib, signal; from actuo.data import frame_store; from noise_stores import *"
+    command = [sys.executable, "-c", f"{start}\n{code}"]
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     return subprocess.Popen(command, env=variables, text=True, **pipes)
 
@@ -221,7 +181,7 @@ def test_a_suspended_job_holds_up_no_other(monkeypatch, folder):
 
 def test_a_kill_in_the_middle_of_a_write_leaves_nothing_wrong(folder, room_for):
     half = "lambda path, data: (path.write_text('half'), os.kill(os.getpid(), signal.SIGKILL))"
-    with job(f"store_of([0]); Path.write_bytes = {half}; store_of([1, 2])") as other:
+    with job(f"store_of([0]); pathlib.Path.write_bytes = {half}; store_of([1, 2])") as other:
         assert other.wait() == -signal.SIGKILL
     assert list(folder.glob("*.partial"))
     assert decoded_by([0, 1]) == [1]

@@ -31,11 +31,19 @@ def test_kernels_in_bf16_are_within_its_rounding():
     assert all(error < 0.02 for error in errors.values()), errors
 
 
-@pytest.mark.parametrize(
-    ("architecture", "shared_bytes"), [(90, 232_448), (89, 101_376)], ids=["H100", "RTX 4090"]
-)
-def test_the_published_sizes_compile_and_fit(architecture, shared_bytes):
-    kernels = output_of("compile_kernels.py", str(architecture), str(shared_bytes))
-    assert set(kernels) == {"product", "attend", "merge", "add_norm", "rotate", "finish", "group_norm_mish"}
-    assert max(kernel["shared"] for kernel in kernels.values()) <= shared_bytes
-    assert kernels["product"]["wgmma"] == kernels["attend"]["wgmma"] == (architecture == 90)
+def test_the_published_sizes_compile_and_fit():
+    gpus = [(90, 232_448), (89, 101_376)]  # An H100, and an RTX 4090.
+    compiled = output_of("compile_kernels.py", json.dumps(gpus))
+    for architecture, shared_bytes in gpus:
+        kernels = compiled[str(architecture)]
+        assert set(kernels) == {
+            "product",
+            "attend",
+            "merge",
+            "add_norm",
+            "rotate",
+            "finish",
+            "group_norm_mish",
+        }
+        assert max(kernel["shared"] for kernel in kernels.values()) <= shared_bytes
+        assert kernels["product"]["wgmma"] == kernels["attend"]["wgmma"] == (architecture == 90)

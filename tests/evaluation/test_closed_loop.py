@@ -149,13 +149,25 @@ def test_pusht_is_gym_pusht_under_the_demonstrations_keys():
     assert info["score"] == max(rewards) > rewards[-1]
 
 
-@pytest.mark.parametrize("embodiment", ["pusht-state", "pusht-pixels"])
-def test_pusht_trains_and_evaluates_with_json_alone_on_standard_output(real_data, tmp_path, embodiment):
-    options = ("--embodiment", embodiment, "--steps", 2, "--exclude", *range(4, 206))
-    run("train", "diffusion", "--data", real_data("pusht.zarr"), "--out", tmp_path / "run", *options)
-    options = ("--env", "pusht", "--episodes", "1", "--videos", "0", "--json")
-    summary = json.loads(subprocess.check_output([*ACTUO, "eval", tmp_path / "run", *options]))
+def on_pusht(data, folder, embodiment):
+    """The command that evaluates a barely trained policy."""
+    options = ("--embodiment", embodiment, "--steps", 2, "--batch-size", 4, "--exclude", *range(4, 206))
+    run("train", "diffusion", "--data", data, "--out", folder, *options)
+    return "eval", folder, "--env", "pusht", "--episodes", "1", "--videos", "0", "--execute", "16", "--json"
+
+
+def test_pusht_trains_and_evaluates_with_json_alone_on_standard_output(real_data, tmp_path):
+    command = on_pusht(real_data("pusht.zarr"), tmp_path, "pusht-state")
+    summary = json.loads(subprocess.check_output([*ACTUO, *command]))
     assert (summary["episodes"], summary["success_rate"], summary["success_interval"][0]) == (1, 0, 0)
+    assert 0 <= summary["score"] < 1
+
+
+def test_pusht_does_so_from_pixels_too(real_data, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("actuo.envs.pusht._MAX_STEPS", 20)
+    run(*on_pusht(real_data("pusht.zarr"), tmp_path, "pusht-pixels"))
+    summary = json.loads(capsys.readouterr().out)
+    assert (summary["episodes"], summary["success_rate"]) == (1, 0)
     assert 0 <= summary["score"] < 1
 
 

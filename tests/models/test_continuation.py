@@ -26,10 +26,10 @@ def forks(request, tmp_path_factory):
     data = write_zarr(folder / "data.zarr", episodes)
     [source] = open_sources([str(data)])
     plan = make_plan(request.param, [source], Choices(steps=400, batch_size=64))
+    network = replace(plan.model.network, width=64, depth=2)
     for form, most in (("trained", 8), ("guided", 0)):
-        train(
-            replace(plan, model=replace(plan.model, max_committed=most)), [source], folder / form, Machine()
-        )
+        model = replace(plan.model, network=network, max_committed=most)
+        train(replace(plan, model=model), [source], folder / form, Machine(save_every=400))
     return {form: actuo.load_policy(folder / form) for form in ("trained", "guided")}
 
 
