@@ -10,12 +10,24 @@ from gymnasium import spaces
 _MAX_STEPS = 300
 
 
+class _Scene(PushTEnv):
+    """Working out the coverage is most of a step's cost, and in most steps the block lies still."""
+
+    _measured_pose: object = None
+    _coverage = 0.0
+
+    def _get_coverage(self) -> float:
+        if (pose := (self.block.position, self.block.angle)) != self._measured_pose:
+            self._measured_pose, self._coverage = pose, super()._get_coverage()
+        return self._coverage
+
+
 class PushT(gymnasium.Wrapper):
     """The score is the peak over time of min(coverage / 0.95, 1); success is coverage above 0.95."""
 
     def __init__(self, images: bool) -> None:
         kind = "pixels" if images else "state"
-        env = PushTEnv(obs_type=kind, visualization_width=288, visualization_height=288)
+        env = _Scene(obs_type=kind, visualization_width=288, visualization_height=288)
         super().__init__(gymnasium.wrappers.TimeLimit(env, _MAX_STEPS))
         self._images = images
         self._score = 0.0
