@@ -102,7 +102,8 @@ class StoredArray:
         frames = [frame for frame in (first * rows - 1, (last + 1) * rows) if 0 <= frame < self.shape[0]]
         self.check_size(1)
         with reading(self.location):
-            return any(np.all(self.array[(frame, *window)] == self.array.fill_value) for frame in frames)
+            beside: list[Any] = [(frame, *window) for frame in frames]
+            return any(np.all(self.array[index] == self.array.fill_value) for index in beside)
 
     @property
     def _chunk_shape(self) -> tuple[int, ...]:
