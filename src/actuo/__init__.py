@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from actuo.data.recording.recorder import Recorder
     from actuo.loading import load_policy
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["ActuoError", "Recorder", "load_policy", "open_dataset"]
 
 # Imported on first use, so that `import actuo` is instant and needs none of the extras.

@@ -1,11 +1,11 @@
 """Instructions as UTF-8 bytes, so that any text in any language has tokens."""
 
-import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
 
 from actuo.errors import ActuoError
+from actuo.tokens.styles import fold
 
 MAX_PROMPT_BYTES = 512
 
@@ -22,5 +22,4 @@ def tokenise(prompts: Sequence[str]) -> np.ndarray:
 def _encode(prompt: str) -> np.ndarray:
     if len(prompt.encode(errors="replace")) > MAX_PROMPT_BYTES:
         raise ActuoError(f"The prompt {prompt[:40]!r}... is over {MAX_PROMPT_BYTES} bytes long. Shorten it.")
-    plain = " ".join(unicodedata.normalize("NFC", prompt).casefold().split())
-    return np.frombuffer(plain.encode(errors="replace"), dtype=np.uint8).astype(np.int64) + 1
+    return np.frombuffer(fold(prompt).encode(errors="replace"), dtype=np.uint8).astype(np.int64) + 1
