@@ -1,7 +1,7 @@
 """The operations of `plain`, rearranged for inference on a CPU. They use the same weights, and copy none.
 
-A CPU's libraries first repack a product's second matrix, which with few rows takes longer than the sums. So
-here the weights come first, and are read once, where they lie.
+MKL first repacks a float32 product's second matrix, which with few rows takes longer than the sums. So here
+the weights come first, and are read once, where they lie.
 """
 
 from collections.abc import Callable
@@ -21,7 +21,7 @@ _BANDS = 16
 class HostOperations(Operations):
     def product(self, inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         """The result may be stored column by column."""
-        if weight.numel() < _LARGE:
+        if not _gains(weight):
             return super().product(inputs, weight, bias)
         rows = inputs.flatten(0, -2)
         columns = rows.contiguous().T if len(rows) < _FEW_ROWS else rows.T.contiguous()
@@ -53,8 +53,13 @@ def activating(values: Tensor, activation: Activation) -> Callable[[], object]:
 
 def multiplying(weight: Tensor, vector: Tensor, out: Tensor) -> Callable[[], object]:
     """A call that writes `weight` [outputs, inputs] times `vector` into `out`."""
-    if weight.numel() < _LARGE or weight.dtype != torch.float32 or len(weight) % _BANDS:
+    if not _gains(weight) or len(weight) % _BANDS:
         return partial(torch.mv, weight, vector, out=out)
     # As a batch of bands, which all threads share. On AMD's processors, MKL gives a lone vector to one.
     bands = weight.unflatten(0, (_BANDS, -1)).mT
     return partial(torch.bmm, vector.expand(_BANDS, 1, -1), bands, out=out.view(_BANDS, 1, -1))
+
+
+def _gains(weight: Tensor) -> bool:
+    """Products in bf16 go to another library, oneDNN, for which no gain has been measured."""
+    return weight.numel() >= _LARGE and weight.dtype == torch.float32

@@ -23,16 +23,17 @@ class LoneReader:
         config, self._known = language.config, memory.real[0].nonzero()[:, 0]
         self._config, known = config, len(self._known)
         self._slot = torch.tensor([known])
-        self._hidden = torch.full((known + room,), -torch.inf)  # Added to the scores of attention.
-        self._hidden[:known] = 0
+        self._unseen = torch.full((known + room,), -torch.inf)  # Added to the scores of attention.
+        self._unseen[:known] = 0
         self._total = torch.empty(config.width)
         self._normed = rows.new_empty(config.width)
         self._logits = rows.new_empty(len(rows))
         self._turns = _turns(language, known, room)
         self._turn = torch.empty_like(self._turns[0])
-        attending, feeding = self._attention(), self._feed_forward(language.blocks[0])
+        attending, feeding = self._attention(), self._feed_forward()
         self._calls: list[Call] = []
         for block, earlier in zip(language.blocks, memory.layers, strict=True):
+            assert isinstance(block, Block)
             self._calls += attending(block, earlier) + feeding(block)
         self._calls += [self._norming(language.norm), multiplying(rows, self._normed, self._logits)]
 
@@ -47,7 +48,7 @@ class LoneReader:
         slot = int(self._slot)
         self._total.copy_(token)
         self._turn.copy_(self._turns[slot - len(self._known)])
-        self._hidden[slot] = 0
+        self._unseen[slot] = 0
         for call in self._calls:
             call()
         self._slot += 1
@@ -55,7 +56,7 @@ class LoneReader:
 
     def _attention(self) -> Callable[[Block, KeysValues], list[Call]]:
         config, new = self._config, self._normed.new_empty
-        key_heads, size, length = config.key_heads, config.head_size, len(self._hidden)
+        key_heads, size, length = config.key_heads, config.head_size, len(self._unseen)
         heads, turned = new(self._turn.shape[1:]), torch.empty(self._turn.shape[1:])
         queries, own = turned.view(-1, size).split([config.heads, 2 * key_heads])
         queries, own = queries.view(key_heads, -1, size), own[:, None]
@@ -76,7 +77,7 @@ class LoneReader:
                 multiplying(block.qkv.weight, self._normed, heads.view(-1)),
                 *turning,
                 partial(kept.index_copy_, 1, self._slot, own),
-                partial(torch.baddbmm, self._hidden, queries, keys.mT, alpha=size**-0.5, out=scores),
+                partial(torch.baddbmm, self._unseen, queries, keys.mT, alpha=size**-0.5, out=scores),
                 partial(torch.softmax, scores, 2, out=scores),
                 partial(torch.bmm, scores, values, out=mixed),
                 *([] if rounded.dtype == mixed.dtype else [partial(rounded.copy_, mixed.view(-1))]),
@@ -86,8 +87,8 @@ class LoneReader:
 
         return calls
 
-    def _feed_forward(self, first: Block) -> Callable[[Block], list[Call]]:
-        wide, branch = self._normed.new_empty(first.up.out_features), torch.empty_like(self._normed)
+    def _feed_forward(self) -> Callable[[Block], list[Call]]:
+        wide, branch = self._normed.new_empty(2 * self._config.mlp), torch.empty_like(self._normed)
         gate, value = wide.chunk(2)
         return lambda block: [
             self._norming(block.mlp_norm),
