@@ -3,11 +3,12 @@
 import json
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import pytest
 from dataset_writers import demos, lerobot_v2
 
-from actuo.bench import CASES, commands, footage, inference, loading, scaling
+from actuo.bench import CASES, commands, footage, inference, loading, scaling, serving_parts
 from actuo.bench.figures import Figure
 from actuo.bench.untrained import untrained
 from actuo.cli import main, parse
@@ -59,6 +60,17 @@ def test_each_kind_of_call_is_timed_locally_and_through_a_server(bench, monkeypa
     for way in ("local", "websocket"):
         assert 0 < figures[f"{way} median, ms"] <= figures[f"{way} p99, ms"]
         assert {f"{way} median, continuing, ms", f"{way} median, with subtask, ms"} <= figures.keys()
+
+
+def test_a_command_is_timed_as_typed_and_in_python_and_its_failure_is_told(bench, monkeypatch):
+    monkeypatch.setattr(commands, "COMMANDS", {"collect detour --episodes N --out OUT": (1, 2)})
+    monkeypatch.setattr(serving_parts, "served", nullcontext)
+    figures = bench("commands")
+    assert figures["commands", "Python, s"]["subject"] == "collect detour --episodes 1"
+    assert figures["commands", "command line, s"]["subject"] == "collect detour --episodes 2"
+    monkeypatch.setattr(commands, "COMMANDS", {"inspect OUT": (0, 0)})
+    with pytest.raises(SystemExit, match="`actuo inspect` failed"):
+        bench("commands")
 
 
 def test_every_timed_command_is_one_that_parses():

@@ -85,7 +85,8 @@ def _typed_s(setup: Setup, arguments: Sequence[str]) -> float:
         [sys.executable, "-m", "actuo", *arguments], env=variables, capture_output=True, errors="replace"
     )
     if process.returncode:
-        raise ActuoError(f"`actuo {arguments[0]}` failed: {process.stderr.strip().splitlines()[-1:]}")
+        reason = process.stderr.strip().rpartition("\n")[2]
+        raise ActuoError(f"`actuo {arguments[0]}` failed: {reason}")
     return time.perf_counter() - began
 
 

@@ -61,7 +61,7 @@ def beside_peer(
     yield figure(f"{unit}, ms", ours["ms"], theirs, limit=limit, note=ours.get("note") or _note(ours))
     yield figure(f"{unit}s/s", 1000 / ours["ms"], theirs and 1000 / theirs, min_ratio=min_ratio)
     if theirs and not torch.cuda.is_available() and has_bf16(torch.device("cpu")):
-        [rounded] = setup.run_lerobot([job | {"bf16": True}], side="published_peer")
+        [rounded] = setup.run_lerobot([{**job, "bf16": True}], side="published_peer")
         yield figure(f"{unit}s/s", 1000 / ours["ms"], 1000 / rounded["ms"], note="the peer set to bf16")
 
 

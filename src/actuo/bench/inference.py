@@ -19,7 +19,7 @@ from actuo.interface import ASK_KEY, Policy
 from actuo.loading import load_policy
 
 QUANTILES = {"median": 0.5, "p99": 0.99}
-_CALLS, _MAX_S = 200, 1.5  # A slow policy gets fewer calls,
+_CALLS, _MAX_S = 200, 1.0  # A slow policy gets fewer calls,
 _FOR_P99 = 100  # and with fewer than these, only a median.
 _ARM = Embodiment("arm", (Part("action", size=7),), (Part("state", size=8),), (Camera("scene"),))
 
@@ -64,15 +64,14 @@ def policies(setup: Setup, family: str) -> dict[str, str]:
 def timed_calls(
     policy: Policy, calls: int, observation: Mapping[str, Any] | None = None, max_s: float = 20.0
 ) -> list[tuple[float, dict[str, Any]]]:
-    """Each call's milliseconds, and its reply. One call before them is not counted."""
+    """Each call's milliseconds, and its reply. The first is left out, unless it used up all the time."""
     observation = observation or example_observation(policy)
-    policy.infer(observation)
     timed: list[tuple[float, dict[str, Any]]] = []
     end = time.perf_counter() + max_s
-    while len(timed) < calls and (began := time.perf_counter()) < end:
+    while len(timed) <= calls and (began := time.perf_counter()) < end:
         reply = policy.infer(observation)
         timed.append((1000 * (time.perf_counter() - began), reply))
-    return timed
+    return timed[1:] or timed
 
 
 def _sources(setup: Setup, presets: list[Preset]) -> Iterator[tuple[str, str]]:
@@ -96,6 +95,7 @@ def _measure(figure: partial[Figure], source: str, data: Sequence[str]) -> Itera
     began = time.perf_counter()
     with load_policy(source) as policy:
         yield figure("local load, s", time.perf_counter() - began)
+        policy.warm_up()
         requests = _requests(policy, _observation(policy, data))
         yield from _latencies(figure, policy, "local", requests)
     del policy  # So that the server's is the only one in memory.
