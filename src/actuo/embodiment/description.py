@@ -106,10 +106,11 @@ class Embodiment:
         if view.near and not (len(view.near) == 2 and min(view.near) > 0):
             raise ActuoError("[view]'s `near` is a distance and an angle, both above 0.")
         others = [part for part in self.state if part.name != view.heading] + list(self.action)
-        odd = [*self.cameras, *self.labels, *(part for part in others if not view.covers(part, self.state))]
+        odd = [camera.name for camera in self.cameras] + [part.name for part in self.labels]
+        odd += [part.name for part in others if not view.covers(part, self.state)]
         if view.mirror and odd:
             raise ActuoError(
-                f"[view] can mirror only its heading and positions in its plane, not {odd[0].name!r}. "
+                f"[view] can mirror only its heading and positions in its plane, not {odd[0]!r}. "
                 "Leave out `mirror`."
             )
 
