@@ -42,16 +42,18 @@ def _on_task(ours: Summary, theirs: Summary) -> dict[str, Any]:
         "success_rate": fmean(successes),
         "success_interval": list(paired_interval(test["gained"], test["lost"], len(successes))),
         **test,
-        "score": fmean(scores),
-        "score_margin": mean_margin(scores),
+        **_mean("score", scores),
     }
 
 
 def _on_data(ours: Summary, theirs: Summary) -> dict[str, Any]:
     """Episodes are the unit, since the frames of one are far from independent."""
     errors = _less(ours, theirs, "errors")
-    margin = mean_margin(errors) if len(errors) > 1 else None
-    return {"error": fmean(errors), "error_margin": margin, **_sign_test([-error for error in errors])}
+    return _mean("error", errors) | _sign_test([-error for error in errors])
+
+
+def _mean(name: str, values: Sequence[float]) -> dict[str, Any]:
+    return {name: fmean(values), f"{name}_margin": mean_margin(values) if len(values) > 1 else None}
 
 
 def _less(ours: Summary, theirs: Summary, key: str) -> list[float]:

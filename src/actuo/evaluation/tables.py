@@ -41,11 +41,12 @@ def difference_rows(summaries: Mapping[str, Summary]) -> Rows:
 
 
 def _task_row(name: str, summary: Summary) -> dict[str, str]:
+    margin = summary["score_margin"] if summary["episodes"] > 1 else None
     return {
         "Policy": name,
         "Episodes": str(summary["episodes"]),
         "Success (95%)": _share(summary, "success"),
-        "Score": f"{summary['score']:.3f} ± {summary['score_margin']:.3f}",
+        "Score": f"{summary['score']:.3f}" + _cell(" ± {:.3f}", margin),
         "Outcomes": ", ".join(f"{outcome} {count}" for outcome, count in summary["outcomes"].items()),
         "Limit violations": _cell("{}", summary["limit_violations"]),
         "Followed (95%)": _share(summary, "followed"),
@@ -63,7 +64,9 @@ def _difference_row(row: Summary) -> dict[str, str]:
         )
     points = (100 * share for share in (row["success_rate"], *row["success_interval"]))
     success = {"Success, in points (95%)": "{:+.1f} ({:+.1f} to {:+.1f})".format(*points)}
-    return names | success | test | {"Score": f"{row['score']:+.3f} ± {row['score_margin']:.3f}"}
+    return (
+        names | success | test | {"Score": f"{row['score']:+.3f}" + _cell(" ± {:.3f}", row["score_margin"])}
+    )
 
 
 def _share(summary: Summary, name: str) -> str:
