@@ -47,7 +47,7 @@ class HostOperations(Operations):
 def activating(values: Tensor, activation: Activation) -> Callable[[], object]:
     """A call that changes `values` in place."""
     if activation == "gelu":
-        return partial(functional.gelu, values, approximate="tanh", out=values)
+        return partial(torch.ops.aten.gelu_.default, values, approximate="tanh")
     return partial(functional.silu, values, inplace=True)
 
 
