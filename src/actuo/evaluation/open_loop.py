@@ -21,7 +21,6 @@ from actuo.evaluation.differences import naming
 from actuo.executor import History
 from actuo.interface import Policy
 from actuo.progress import progress
-from actuo.tokens.styles import fold
 
 
 @dataclass(frozen=True)
@@ -127,7 +126,7 @@ def _replay(predictor: "_Predictor", reading: _Reading, unseen: Sequence[Episode
 def _subtask_accuracy(table: Table, decoded: Sequence[str]) -> float | None:
     """The share of labelled frames whose label was decoded word for word, whatever the case and spacing."""
     labels = (table.subtasks[number] for number in table.subtask_numbers)
-    right = [fold(a) == fold(b) for a, b in zip(decoded, labels, strict=True) if b]
+    right = [a.casefold().split() == b.casefold().split() for a, b in zip(decoded, labels, strict=True) if b]
     return sum(right) / len(right) if right else None
 
 
