@@ -14,7 +14,7 @@ class Demo:
     By default runs/demo, or runs/new-products."""
     new_products: bool = False
     """Build the policy that reads labels, and try it on products that no demonstration held. It downloads
-    SigLIP (0.8 GB), and takes about half an hour on two cores."""
+    SigLIP (0.8 GB), and takes 15 minutes of one core to build and 35 to try."""
     env: Literal["darkstore", "detour"] = "darkstore"
     """detour compares regression, diffusion and flow on a task with two right answers, in a run each."""
     demonstrations: int | None = None
