@@ -89,3 +89,8 @@ def wait_until(condition):
     while not condition():
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.01)
+
+
+def announced(server):
+    """The address in the log of an `actuo serve` process."""
+    return next(line.split()[-1] for line in server.stderr if line.startswith("Serving at "))

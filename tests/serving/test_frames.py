@@ -72,7 +72,7 @@ def test_a_stream_gives_the_same_frames_and_faults_however_it_is_cut(side):
 
 
 def test_a_frame_over_the_limit_is_refused_by_its_header():
-    header = next(masked_frame([bytes(MAX_BYTES + 1)]))
+    header = masked_frame([bytes(MAX_BYTES + 1)])[0]
     assert through_an_inbox(Side.SERVER, header, np.random.default_rng(0))[2].code == 1009
 
 
@@ -92,3 +92,13 @@ def test_a_frame_made_from_parts_is_the_librarys(size, monkeypatch):
     parts = [data[:1], memoryview(data)[1:3], b"", data[3:10], data[10:]]
     assert b"".join(masked_frame(parts)) == Frame(Opcode.BINARY, data).serialize(mask=True)
     assert unmasked_frame(memoryview(data)) == Frame(Opcode.BINARY, data).serialize(mask=False)
+
+
+@pytest.mark.parametrize("size", SIZES)
+def test_an_unscrambled_frame_reads_the_same_to_the_library(size):
+    generator = np.random.default_rng(0)
+    data = generator.bytes(size)
+    stream = b"".join(masked_frame([data[:3], memoryview(data)[3:]], scrambled=False))
+    assert stream.endswith(data)
+    assert through_the_library(Side.SERVER, stream)[0] == [data]
+    assert through_an_inbox(Side.SERVER, stream, generator)[0] == [data]

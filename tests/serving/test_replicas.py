@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from servers import PATIENCE_S, free_port, get, wait_until
+from servers import PATIENCE_S, announced, free_port, get, wait_until
 from synthetic import ACTUO
 
 import actuo
@@ -62,7 +62,7 @@ def test_an_episode_goes_on_when_its_replica_is_killed(camera_run, policy, tmp_p
     episode = actuo.open_dataset(camera_run[1]).episodes[0]
     with ExitStack() as stack:
         started = [stack.enter_context(process(*ACTUO, "serve", camera_run[0], "--port", "0")) for _ in "ab"]
-        replicas = {re.search(r"ws://\S+", server.stderr.readline())[0]: server for server in started}
+        replicas = {announced(server): server for server in started}
         address = stack.enter_context(balancer(tmp_path, list(replicas)))
         robots = [stack.enter_context(actuo.load_policy(address)) for _ in range(4)]
         assert [read_metrics(replica)["actuo_connections"] for replica in replicas] == [2, 2]

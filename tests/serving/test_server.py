@@ -1,6 +1,5 @@
 """Through real sockets on loopback."""
 
-import re
 import signal
 import subprocess
 import sys
@@ -8,7 +7,7 @@ import sys
 import msgpack
 import numpy as np
 import pytest
-from servers import free_port, get, greeted, refusal, serving
+from servers import announced, free_port, get, greeted, refusal, serving
 from synthetic import ACTUO
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
@@ -30,7 +29,8 @@ def test_the_command_serves_on_loopback_and_stops_cleanly(camera_run, policy, fr
         [*ACTUO, "serve", camera_run[0], "--port", "0"], stderr=subprocess.PIPE, text=True
     ) as server:
         try:
-            address = re.search(r"ws://127\.0\.0\.1:\d+", server.stderr.readline())[0]
+            address = announced(server)
+            assert address.startswith("ws://127.0.0.1:")
             assert get(address, "/healthz") == (200, "OK\n")
             with actuo.load_policy(address) as remote:
                 assert remote.metadata == policy.metadata

@@ -149,6 +149,7 @@ def test_a_pretrained_backbone_is_tuned_and_then_needed_no_more(train, small_smo
         "vision",
         "--horizon",
         2,
+        *("--precision", "float32"),  # In bf16, frozen matrices are stored rounded.
     )
     manifest, model = load_checkpoint(run)
     original = Pretrained(small_smolvlm).backbone().state_dict()
@@ -191,7 +192,7 @@ def test_mistakes_get_one_message_before_anything_is_written(
 
 def test_image_text_that_cannot_be_learned_is_refused(refused, demonstrations, questions, tmp_path):
     out = ("--out", tmp_path / "run")
-    assert "only rt2 and pi05" in refused("train", "flow", "--data", demonstrations, questions, *out)
+    assert "only rt2, pi05" in refused("train", "flow", "--data", demonstrations, questions, *out)
     assert "of demonstrations" in refused("train", "rt2", "--data", questions, *out)
     line = {"image": str(questions.parent / "blue-left.png"), "prompt": "Why?", "answer": "so " * 300}
     (tmp_path / "long.jsonl").write_text("\n" + json.dumps(line))

@@ -15,7 +15,7 @@ def squares_around(picture: np.ndarray, boxes: np.ndarray) -> Tensor:
     image, squares = Image.fromarray(picture), []
     for box in boxes * np.tile(image.size, 2):
         centre, reach = (box[:2] + box[2:]) / 2, max(_MARGIN * (box[2:] - box[:2]).max() / 2, 1)
-        square = image.crop((*(centre - reach).round(), *(centre + reach).round()))
+        square = image.crop((*(centre - reach).round().tolist(), *(centre + reach).round().tolist()))
         squares.append(np.asarray(square.resize((SQUARE, SQUARE), Image.Resampling.BICUBIC)))
     return torch.from_numpy(np.stack(squares)).permute(0, 3, 1, 2)
 

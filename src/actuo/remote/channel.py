@@ -11,6 +11,7 @@ import time
 from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from ipaddress import ip_address
 
 from websockets.client import ClientProtocol
 from websockets.frames import CloseCode, Frame
@@ -39,6 +40,8 @@ class Channel:
         self._socket = socket.create_connection((uri.host, uri.port), _OPEN_S)
         self._gathers = hasattr(self._socket, "sendmsg") and not uri.secure  # Windows and TLS cannot.
         try:
+            # A random mask keeps proxies on the way from taking a message for HTTP. Loopback crosses none.
+            self._scrambles = not ip_address(self._socket.getpeername()[0]).is_loopback
             self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             if uri.secure:
                 trust = trust or ssl.create_default_context()
@@ -58,15 +61,14 @@ class Channel:
     def send(self, parts: Sequence[Bytes], deadline: float) -> None:
         """One binary message. Deadlines are on `time.monotonic`."""
         self._check_open()
-        pieces = masked_frame(parts)
+        pieces = masked_frame(parts, self._scrambles)
         if len(parts) == 1 or not self._gathers:
             self._write(b"".join(pieces), deadline)
             return
-        self._write(next(pieces), deadline)  # The header wakes the server while the pictures are masked.
-        rest = list(pieces)
-        sent = self._socket.sendmsg(rest[:_MAX_PIECES])
-        if sent < sum(map(len, rest)):
-            self._write(memoryview(b"".join(rest))[sent:], deadline)
+        self._allow_until(deadline)
+        sent = self._socket.sendmsg(pieces[:_MAX_PIECES])
+        if sent < sum(map(len, pieces)):
+            self._write(memoryview(b"".join(pieces))[sent:], deadline)
 
     def receive(self, deadline: float) -> Bytes | str:
         while not self._messages:

@@ -5,7 +5,7 @@ pushed it out of the CPU's caches. It still handles the handshake, every other f
 """
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from websockets.frames import DATA_OPCODES, CloseCode, Frame, Opcode, apply_mask
@@ -17,6 +17,7 @@ MAX_FRAGMENTS = 4096  # Of one message.
 # RFC 6455, section 5.2. The second byte holds the mask's flag, and a length or the size of a longer one.
 _WHOLE_BINARY, _MASKED, _LENGTH_IN_2, _LENGTH_IN_8 = 0x82, 0x80, 126, 127
 _MASK_BYTES = 4
+_BLANK_MASK = bytes(_MASK_BYTES)
 
 
 def unmasked_frame(message: Bytes) -> bytes:
@@ -24,13 +25,14 @@ def unmasked_frame(message: Bytes) -> bytes:
     return _header(len(message), 0) + message
 
 
-def masked_frame(parts: Sequence[Bytes]) -> Iterator[bytes]:
-    """As a client sends it: the header, then each part."""
-    mask = os.urandom(_MASK_BYTES)
-    yield _header(sum(map(len, parts)), _MASKED) + mask
+def masked_frame(parts: Sequence[Bytes], scrambled: bool = True) -> list[Bytes]:
+    """As a client sends it: the header, then each part. A mask of zeros spares both ends a copy of them."""
+    mask = os.urandom(_MASK_BYTES) if scrambled else _BLANK_MASK
+    pieces: list[Bytes] = [_header(sum(map(len, parts)), _MASKED) + mask]
     for part in parts:
-        yield apply_mask(part, mask)
+        pieces.append(apply_mask(part, mask) if scrambled else part)
         mask = _turned(mask, len(part))
+    return pieces
 
 
 class Inbox:
@@ -108,7 +110,7 @@ class Inbox:
                 return
             if self._is_whole_message(data, size):
                 mask = bytes(data[start - _MASK_BYTES : start]) if data[1] >= _MASKED else b""
-                self._begin(data[start : start + size], size, mask)
+                self._begin(data[start : start + size], size, b"" if mask == _BLANK_MASK else mask)
                 data = data[start + size :]
             else:
                 self._to_pass_on = start + size
@@ -125,9 +127,9 @@ class Inbox:
         )
 
     def _begin(self, arrived: memoryview, size: int, mask: bytes) -> None:
-        plain = apply_mask(arrived, mask) if mask else bytes(arrived)
+        plain = apply_mask(arrived, mask) if mask else arrived
         if len(plain) == size:
-            self._take(plain)
+            self._take(bytes(plain))
             return
         self._message = np.empty(size, np.uint8).data  # A bytearray would first be filled with zeros.
         self._message[: len(plain)], self.room = plain, self._message[len(plain) :]

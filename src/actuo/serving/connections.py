@@ -19,7 +19,7 @@ MAX_HANDSHAKES = 512  # Sockets that are not yet admitted. A further one pushes 
 MAX_HANDSHAKE_BYTES = 64 << 10
 MAX_PER_S = {"pings": 100, "frames": 20_000}  # A flood of either would keep the loop from other clients.
 MAX_UNREAD_S = 10.0  # How long a client may leave its replies unread, once the socket is full of them.
-_SCRATCH_BYTES = 1 << 20  # For all connections. An observation that has all arrived takes one read.
+_SCRATCH_BYTES = 1 << 14  # For all connections. The rest of a larger message is read into its own place.
 
 
 class Connections:

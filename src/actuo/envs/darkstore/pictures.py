@@ -35,7 +35,7 @@ def picture_shelf(options: Options, index: int, seed: int, folder: Path) -> list
     examples = list(_about_shelf(path, scene, boxes, turns))
     for place, (product, box) in enumerate(zip(scene.products, boxes * LARGE_SIZE, strict=True)):
         centre, reach = (box[:2] + box[2:]) / 2, 0.55 * (box[2:] - box[:2]).max()
-        left, top, right, bottom = np.concatenate([centre - reach, centre + reach]).round()
+        left, top, right, bottom = np.concatenate([centre - reach, centre + reach]).round().tolist()
         path = folder / f"{index:06d}-{place}.jpg"
         picture.crop((left, top, right, bottom)).save(path, quality=_QUALITY)
         examples += _about_product(path, product)
