@@ -8,6 +8,7 @@ import torch
 from engine.test_engine import CPU, build, error, every_model, request
 from vla.test_models import ANY_TOKEN, BACKBONE, CHAT, FROM_SCRATCH, LANGUAGE, full_batch, rt2
 
+from actuo.devices import has_bf16
 from actuo.engine import Engine
 from actuo.kernels import host
 from actuo.nn import decoding
@@ -55,3 +56,18 @@ def test_a_sample_decodes_alone_as_it_does_in_a_batch_and_broken_weights_leave_g
         assert torch.equal(engine.decode(alone, rule, left[row : row + 1])[0], tokens)
     engine.model.backbone.language.blocks[1].up.weight[0] = torch.inf
     assert not engine.decode(first, rule, left[:1]).any()
+
+
+@pytest.mark.skipif(not has_bf16(CPU), reason="needs bf16 instructions")
+@torch.inference_mode()
+def test_packed_copies_keep_to_their_room_and_to_whole_matrices(monkeypatch):
+    monkeypatch.setattr(host, "_PACKED_BYTES", 2 * 2 * 48 * 32)
+    torch.manual_seed(0)
+    operations, layers = host.HostOperations(), [torch.nn.Linear(32, 48).bfloat16() for _ in range(3)]
+    for layer in layers:
+        operations.prepare(layer)
+        for rows, outputs in ((1, 16), (1, 48), (5, 48), (5, 16), (70, 48)):
+            inputs = torch.randn(rows, 32).bfloat16()
+            product = operations.product(inputs, layer.weight[:outputs], layer.bias[:outputs])
+            assert error(product.float(), layer(inputs)[:, :outputs].float()) < 0.01
+    assert [copy is not None for copy in operations._packed.values()] == [True, True, False]

@@ -215,4 +215,6 @@ def _pad(array: np.ndarray, size: int) -> np.ndarray:
     """With zeros, along the last axis."""
     if array.shape[-1] == size:
         return array
-    return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, size - array.shape[-1])])
+    padded = np.zeros((*array.shape[:-1], size), array.dtype)  # `np.pad` takes ten times as long.
+    padded[..., : array.shape[-1]] = array
+    return padded

@@ -33,7 +33,8 @@ def read_observation(observation: Mapping[str, Any], embodiment: Embodiment, sha
     present = [_has_camera(observation, camera, embodiment) for camera in embodiment.cameras]
     for slot in np.flatnonzero(present):
         frames = _read_frames(observation, embodiment.cameras[slot].key, shapes.history)
-        images[0, :, slot] = [resize(frame, framing) for frame in frames]
+        for moment, frame in enumerate(frames):
+            images[0, moment, slot] = resize(frame, framing)
     state = _read_state(observation, embodiment, shapes.history)
     prompt = read_text(observation, "prompt") if shapes.instruction else ""
     return Readings(state[None], images, np.array([present], dtype=bool), [prompt])

@@ -72,7 +72,7 @@ def start(backbone: Backbone, observation: Observation, rule: Rule, left: Tensor
     memory, cue = take_cue(prefix, observation.prompt)
     rows, lone = backbone.rows(), None
     if isinstance(backbone.operations, HostOperations) and LoneReader.suits(backbone.language, memory):
-        lone = LoneReader(backbone.language, memory, rule.limit, rows[rule.span])
+        lone = LoneReader(backbone.operations, backbone.language, memory, rule.limit, rows[rule.span])
     else:
         memory = memory.with_room(rule.limit)
     return Decoding(

@@ -10,7 +10,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from actuo.kernels.host import activating, multiplying
+from actuo.kernels.host import HostOperations, activating
 from actuo.kernels.plain import KeysValues
 from actuo.nn.transformer import Block, Memory, Norm, Transformer
 
@@ -18,10 +18,13 @@ Call = Callable[[], object]
 
 
 class LoneReader:
-    def __init__(self, language: Transformer, memory: Memory, room: int, rows: Tensor) -> None:
+    def __init__(
+        self, operations: HostOperations, language: Transformer, memory: Memory, room: int, rows: Tensor
+    ) -> None:
         """For up to `room` tokens after the `memory` of one sample. Logits are taken against `rows`."""
         config, self._known = language.config, memory.real[0].nonzero()[:, 0]
         self._config, known = config, len(self._known)
+        self._multiplying = operations.multiplying
         self._slot = torch.tensor([known])
         self._unseen = torch.full((known + room,), -torch.inf)  # Added to the scores of attention.
         self._unseen[:known] = 0
@@ -35,7 +38,7 @@ class LoneReader:
         for block, earlier in zip(language.blocks, memory.layers, strict=True):
             assert isinstance(block, Block)
             self._calls += attending(block, earlier) + feeding(block)
-        self._calls += [self._norming(language.norm), multiplying(rows, self._normed, self._logits)]
+        self._calls += [self._norming(language.norm), self._multiplying(rows, self._normed, self._logits)]
 
     @staticmethod
     def suits(language: Transformer, memory: Memory) -> bool:
@@ -74,14 +77,14 @@ class LoneReader:
             keys, values = kept.chunk(2)
             return [
                 self._norming(block.attention_norm),
-                multiplying(block.qkv.weight, self._normed, heads.view(-1)),
+                self._multiplying(block.qkv.weight, self._normed, heads.view(-1)),
                 *turning,
                 partial(kept.index_copy_, 1, self._slot, own),
                 partial(torch.baddbmm, self._unseen, queries, keys.mT, alpha=size**-0.5, out=scores),
                 partial(torch.softmax, scores, 2, out=scores),
                 partial(torch.bmm, scores, values, out=mixed),
                 *([] if rounded.dtype == mixed.dtype else [partial(rounded.copy_, mixed.view(-1))]),
-                multiplying(block.mix.weight, rounded, branch),
+                self._multiplying(block.mix.weight, rounded, branch),
                 partial(self._total.add_, branch),
             ]
 
@@ -92,10 +95,10 @@ class LoneReader:
         gate, value = wide.chunk(2)
         return lambda block: [
             self._norming(block.mlp_norm),
-            multiplying(block.up.weight, self._normed, wide),
+            self._multiplying(block.up.weight, self._normed, wide),
             activating(gate, self._config.activation),
             partial(gate.mul_, value),
-            multiplying(block.down.weight, gate, branch),
+            self._multiplying(block.down.weight, gate, branch),
             partial(self._total.add_, branch),
         ]
 

@@ -6,6 +6,7 @@ from numpy.typing import ArrayLike
 from actuo.errors import ActuoError
 
 BINS = 256
+_STATE_EDGES = np.linspace(-1, 1, BINS + 1)[:-1]
 
 
 def to_bins(values: ArrayLike, low: ArrayLike = -1.0, high: ArrayLike = 1.0, count: int = BINS) -> np.ndarray:
@@ -25,8 +26,7 @@ def from_bins(bins: ArrayLike, low: ArrayLike = -1.0, high: ArrayLike = 1.0, cou
 
 def state_text(state: ArrayLike) -> str:
     """A normalised state [dim] as π0.5's prompt spells it. As in the released model, below -1 is bin -1."""
-    edges = np.linspace(-1, 1, BINS + 1)[:-1]
-    return " ".join(map(str, np.digitize(finite(state), edges) - 1))
+    return " ".join(map(str, (_STATE_EDGES.searchsorted(finite(state), "right") - 1).tolist()))
 
 
 def finite(values: ArrayLike) -> np.ndarray:
