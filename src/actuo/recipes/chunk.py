@@ -30,6 +30,8 @@ _LARGE_NETWORKS = {
     "unet": NetworkConfig("unet", width=128, depth=3),
     "transformer": NetworkConfig("transformer", width=256, depth=6),
 }
+# Serve the steps that run: committed steps are shown less often, and a chunk's later ones count less.
+_FIRST_STEPS: dict[str, Any] = {"rarity": 4, "discount": 0.85}
 _RESNET_18: dict[str, Any] = {"widths": (64, 128, 256, 512), "blocks": 2, "stem": "classic"}
 
 
@@ -86,8 +88,8 @@ def _compact(family: str, sources: Sequence[Source], kind: NetworkKind | None) -
     cameras = _has_cameras(sources)
     network, vision = _COMPACT_NETWORKS[kind or "mlp"], VisionConfig()
     generative: dict[str, Any] = {"temperature": 0.5, "draws": 4 if cameras else 1, "max_committed": 8}
-    if not cameras:  # These were tuned on states alone.
-        generative |= {"rarity": 4, "discount": 0.85}
+    if not cameras:  # The compact encoder has not been tried with these.
+        generative |= _FIRST_STEPS
     model = {
         "regression": ChunkConfig(network, vision),
         "flow": GenerativeConfig(network, vision, **generative),
@@ -119,7 +121,7 @@ def _large(family: str, sources: Sequence[Source], kind: NetworkKind | None) -> 
     vision = VisionConfig((64, 128, 256), blocks=2, stem="classic", crop=84 / 96, shift=6 / 96)
     model = replace(plan.model, network=_LARGE_NETWORKS[kind or "mlp"], vision=vision)
     if isinstance(model, GenerativeConfig):
-        model = replace(model, draws=8)
+        model = replace(model, draws=8, **_FIRST_STEPS)
     steps = steps_for(sources, epochs=60, batch_size=128, least=3000, most=100_000)
     schedule = replace(plan.schedule, steps=steps, batch_size=128, learning_rate=6e-4)
     return replace(plan, model=model, schedule=schedule)
