@@ -153,3 +153,11 @@ def test_cuda_graphs_train_as_plain_steps_do(tmp_path, monkeypatch, caplog):
     run(*command, "--out", tmp_path / "plain")
     graphed, plain = (load_file(tmp_path / out / "model.safetensors") for out in ("graphed", "plain"))
     assert (graphed["network.input.weight"] - plain["network.input.weight"]).abs().mean() < 1e-4
+
+
+def test_a_cpu_with_bf16_uses_it_unasked_only_for_a_large_model(monkeypatch):
+    monkeypatch.setattr("actuo.training.machine.has_bf16", lambda device: True)
+    cpu, gpu = torch.device("cpu"), torch.device("cuda")
+    assert [Machine().uses_bf16(cpu, weights) for weights in (500_000, 50_000_000)] == [False, True]
+    assert Machine().uses_bf16(gpu, 500_000)
+    assert Machine(precision="bf16").uses_bf16(cpu, 500_000)

@@ -149,7 +149,6 @@ def test_a_pretrained_backbone_is_tuned_and_then_needed_no_more(train, small_smo
         "vision",
         "--horizon",
         2,
-        *("--precision", "float32"),  # In bf16, frozen matrices are stored rounded.
     )
     manifest, model = load_checkpoint(run)
     original = Pretrained(small_smolvlm).backbone().state_dict()

@@ -92,7 +92,7 @@ class Train:
     device: str | None = None
     """cpu, cuda, cuda:N or mps. By default a GPU if there is one."""
     precision: Literal["auto", "bf16", "float32"] = "auto"
-    """Of the arithmetic; weights are always float32. `auto` is bf16 where the hardware has it."""
+    """Of the arithmetic; weights are always float32. `auto` is bf16 where that is faster."""
     accumulate: int = 1
     """Passes into which each batch is split, to save memory. The update stays the same."""
     recompute: bool | None = None

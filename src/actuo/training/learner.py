@@ -32,7 +32,7 @@ class Learner:
         self.model = model.train()
         self._schedule, self._ranks, self._parts = schedule, ranks, machine.accumulate
         device, size = ranks.device, sum(weight.numel() for weight in model.parameters())
-        bf16, recomputes = machine.uses_bf16(device), machine.recomputes(size)
+        bf16, recomputes = machine.uses_bf16(device, size), machine.recomputes(size)
         self._compiled = machine.compiles(ranks, size * schedule.steps)
         # Without the cache, a weight's bf16 copy lives no longer than the pass that needs it.
         self._autocast = torch.autocast(device.type, torch.bfloat16, enabled=bf16, cache_enabled=False)

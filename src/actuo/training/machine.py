@@ -13,6 +13,7 @@ from actuo.errors import ActuoError
 from actuo.training.ranks import Ranks
 
 _RECOMPUTE_FROM = 1e9  # Weights.
+_CPU_BF16_FROM = 1e7  # Weights. In a smaller model, converting costs more than the products gain.
 _COMPILE_FROM = 1e12  # Weights × steps, from which about a minute of compiling is won back.
 
 
@@ -31,8 +32,10 @@ class Machine:
             if value is not None and value < 1:
                 raise ActuoError(f"--{option} must be at least 1, not {value}.")
 
-    def uses_bf16(self, device: torch.device) -> bool:
-        return has_bf16(device) if self.precision == "auto" else self.precision == "bf16"
+    def uses_bf16(self, device: torch.device, weights: int) -> bool:
+        if self.precision != "auto":
+            return self.precision == "bf16"
+        return has_bf16(device) and (device.type != "cpu" or weights >= _CPU_BF16_FROM)
 
     def recomputes(self, weights: int) -> bool:
         return weights >= _RECOMPUTE_FROM if self.recompute is None else self.recompute

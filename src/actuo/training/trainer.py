@@ -156,7 +156,8 @@ def _carry_out(run: _Run, done: int, parent: Parent | None, ranks: Ranks, machin
         return
     with ranks.together():
         model = initial_model(plan, run.manifest, parent)
-        _tune(model, plan, machine.uses_bf16(ranks.device))
+        size = sum(weight.numel() for weight in model.parameters())
+        _tune(model, plan, machine.uses_bf16(ranks.device, size))
     if not done and ranks.count > 1:
         for tensor in model.state_dict().values():
             ranks.fill(tensor, tensor if ranks.leads else None)
