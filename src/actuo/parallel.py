@@ -4,13 +4,19 @@ import os
 import signal
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
-from multiprocessing import parent_process
-from typing import TypeVar
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import contextmanager
+from functools import partial
+from multiprocessing import get_context, parent_process
+from typing import Any, TypeVar
+
+from actuo.errors import ActuoError
 
 T = TypeVar("T")
 R = TypeVar("R")
+Submit = Callable[..., Future[Any]]
 
 
 def cores() -> int:
@@ -40,6 +46,37 @@ def map_on_cores(work: Callable[[T], R], items: Iterable[T]) -> Generator[R, Non
     """For work with small results. One spare thread keeps the cores busy while another waits for the disk."""
     threads = cores() + 1
     return map_ahead(work, items, threads, ahead=32 * threads)
+
+
+@contextmanager
+def simulators(count: int, build: Callable[[], Any], options: str) -> Iterator[Submit]:
+    """Processes that each `build` an object. Yields `submit(method, *arguments)`, which calls it in one.
+
+    `options` are those that a user can lower to save memory.
+    """
+    # Spawned, since neither a GL context nor torch's threads survive a fork.
+    pool = ProcessPoolExecutor(count, get_context("spawn"), _start_simulator, (build,))
+    try:
+        yield partial(pool.submit, _call_simulator)
+    except BrokenProcessPool as error:
+        raise ActuoError(
+            f"A simulator's process died, perhaps for lack of memory. Lower {options}."
+        ) from error
+    finally:
+        pool.shutdown()
+
+
+_simulator: Any  # In such a process, its own.
+
+
+def _start_simulator(build: Callable[[], Any]) -> None:
+    global _simulator
+    follow_parent()
+    _simulator = build()
+
+
+def _call_simulator(method: Callable[..., R], *arguments: Any) -> R:
+    return method(_simulator, *arguments)
 
 
 def follow_parent() -> None:

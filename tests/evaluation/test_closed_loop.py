@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 
 import gymnasium
@@ -183,3 +184,8 @@ def test_any_gymnasium_id_scores_by_its_return(tmp_path, refused):
     env.reset(seed=episode_seed(0, 0))
     assert summary["score"] == pytest.approx(sum(env.step(np.zeros(1, np.float32))[1] for _ in range(200)))
     assert "takes Discrete(2)" in refused("eval", tmp_path / "run", "--env", "CartPole-v1")
+
+
+def test_a_simulator_that_dies_is_named_with_what_to_lower():
+    with pytest.raises(ActuoError, match="Lower --processes"), simulators(1, int, "--processes") as submit:
+        submit(os._exit).result()

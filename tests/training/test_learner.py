@@ -92,7 +92,7 @@ def test_a_graph_is_used_only_if_it_repeats_the_plain_step(monkeypatch, fault):
 
             return graphs.Captured(replay, batch, ["flow"], terms)
 
-    monkeypatch.setattr(graphs, "Recorder", lambda _: Recorder())
+    monkeypatch.setattr(graphs, "StepRecorder", lambda _: Recorder())
     learner._run = graphs.GraphedStep(learner._update, learner.state(), torch.default_generator)
     assert_steps_as_a_plain_one(learner)
     assert len(replays) == {None: 4, "waits": 0, "breaks": 0}.get(fault, 1)

@@ -12,7 +12,7 @@ from actuo.batch import Observation
 from actuo.engine import buckets
 from actuo.engine.graphs import Graphs, Program, Started
 from actuo.engine.precision import Precision, choose_precision, place
-from actuo.engine.recorder import Recorder
+from actuo.engine.recorder import GraphRecorder
 from actuo.kernels.host import HostOperations
 from actuo.kernels.plain import Operations, use_operations
 from actuo.models import Model
@@ -42,11 +42,11 @@ class Engine:
         with torch.no_grad():
             model.precompute()
         if fused and device.type == "cuda":
-            self.use_graphs(Recorder, self._use_kernels())
+            self.use_graphs(GraphRecorder, self._use_kernels())
         elif fused and device.type == "cpu":
             use_operations(self.model, HostOperations())
 
-    def use_graphs(self, recorder: type[Recorder], has_kernels: bool) -> None:
+    def use_graphs(self, recorder: type[GraphRecorder], has_kernels: bool) -> None:
         # Decoding has its own, so that a chunk need not wait for a subtask that another thread asked for.
         self._graphs = {
             decodes: Graphs(recorder(self._device), self._device, _TOLERANCES[self.precision], has_kernels)

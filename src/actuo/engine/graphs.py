@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from actuo.batch import Observation
-from actuo.engine.recorder import Recorder
+from actuo.engine.recorder import GraphRecorder
 from actuo.kernels.plain import plain_only
 
 logger = logging.getLogger(__name__)
@@ -59,7 +59,9 @@ class _Graph:
 
 
 class Graphs:
-    def __init__(self, recorder: Recorder, device: torch.device, tolerance: float, has_kernels: bool) -> None:
+    def __init__(
+        self, recorder: GraphRecorder, device: torch.device, tolerance: float, has_kernels: bool
+    ) -> None:
         """`tolerance` is how far a graph may be from the plain model, as a share of the output's size."""
         self.deviations: list[float] = []  # Of each graph in use.
         self.faults: set[str] = set()

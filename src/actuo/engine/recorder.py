@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 
-class Recorder:
+class GraphRecorder:
     """Its recordings share their working memory, so they must run one at a time."""
 
     def __init__(self, device: torch.device) -> None:

@@ -1,14 +1,12 @@
 """Records a task's scripted expert as a dataset."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from multiprocessing import get_context
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -18,7 +16,7 @@ from actuo.data.recording.journal import writing_to
 from actuo.data.recording.recorder import Recorder
 from actuo.envs import Task, episode_seed
 from actuo.errors import ActuoError
-from actuo.parallel import cores, follow_parent, map_ahead
+from actuo.parallel import cores, map_ahead, simulators
 from actuo.progress import progress
 
 logger = logging.getLogger(__name__)
@@ -30,7 +28,6 @@ _JOBS_PER_PROCESS = 8  # Fewer do not repay its start.
 _PICTURE_STREAM, _ATTEMPT_STREAMS = 3, (2, *range(4, 13))
 
 Frames = list[dict[str, Any]]
-T = TypeVar("T")
 
 
 def collect(
@@ -108,42 +105,15 @@ class _Worker:
             return self.task.picture_shelf(index, episode_seed(self.seed, index, _PICTURE_STREAM), folder)
 
 
-_worker: _Worker  # In a worker process, its own.
-
-
-def _start_worker(task: Task, seed: int, large: bool) -> None:
-    global _worker
-    follow_parent()
-    _worker = _Worker(task, seed, large)
-
-
-def _work(job: Callable[..., T], arguments: tuple[Any, ...]) -> T:
-    return job(_worker, *arguments)
-
-
 @contextmanager
 def _workers(own: _Worker, processes: int) -> Iterator[Callable[..., Iterator[Any]]]:
     """Yields `run(method, argument tuples)`, which gives the results in order and holds only a few."""
     if processes <= 1:
         yield lambda job, calls: (job(own, *arguments) for arguments in calls)
         return
-    # Spawned, since a GL context does not survive a fork.
-    pool = ProcessPoolExecutor(
-        processes, get_context("spawn"), _start_worker, (own.task, own.seed, own.large)
-    )
-
-    def run(job: Callable[..., T], calls: Iterable[tuple[Any, ...]]) -> Iterator[T]:
-        ahead = processes if own.large else 3 * processes  # An episode of large pictures takes 100 MB.
-        return map_ahead(lambda arguments: pool.submit(_work, job, arguments).result(), calls, ahead, ahead)
-
-    try:
-        yield run
-    except BrokenProcessPool as error:
-        raise ActuoError(
-            "A simulator's process died, perhaps for lack of memory. Try again with fewer --processes."
-        ) from error
-    finally:
-        pool.shutdown(cancel_futures=True)
+    ahead = processes if own.large else 3 * processes  # An episode of large pictures takes 100 MB.
+    with simulators(processes, partial(_Worker, own.task, own.seed, own.large), "--processes") as submit:
+        yield lambda job, calls: map_ahead(lambda given: submit(job, *given).result(), calls, ahead, ahead)
 
 
 def _write_pictures(run: Callable[..., Iterator[list[Example]]], path: Path, shelves: int) -> None:

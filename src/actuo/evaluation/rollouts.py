@@ -5,10 +5,9 @@ The batches are the same however many processes share the episodes, and so are t
 """
 
 from collections.abc import Callable, Generator, Iterator, Mapping
-from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import ExitStack, closing, contextmanager, suppress
-from multiprocessing import get_context
+from functools import partial
 from typing import Any
 
 import gymnasium
@@ -16,7 +15,7 @@ import gymnasium
 from actuo.errors import ActuoError
 from actuo.evaluation.episode import Episode, Question, Rollout, Trial
 from actuo.interface import Policy
-from actuo.parallel import follow_parent
+from actuo.parallel import Submit, simulators
 
 Orders = Mapping[int, dict[str, Any] | None]  # By episode: the reply that it waits for, or None to start it.
 
@@ -53,32 +52,14 @@ class _Share:
             return end.value
 
 
-_share: _Share  # In a worker process, its own.
-
-
-def _start_worker(trial: Trial) -> None:
-    global _share
-    follow_parent()
-    _share = _Share(trial)
-
-
-def _advance_in_worker(orders: Orders) -> dict[int, Question | Rollout]:
-    return _share.advance(orders)
-
-
-def _close_in_worker() -> None:
-    _share.close()
-
-
 @contextmanager
-def _worker(trial: Trial) -> Iterator[ProcessPoolExecutor]:
-    # Spawned, since neither a GL context nor torch's threads survive a fork.
-    with ProcessPoolExecutor(1, get_context("spawn"), _start_worker, (trial,)) as pool:
+def _worker(trial: Trial) -> Iterator[Submit]:
+    with simulators(1, partial(_Share, trial), "--batch-size or --processes") as submit:
         try:
-            yield pool
+            yield submit
         finally:
             with suppress(BrokenProcessPool):
-                pool.submit(_close_in_worker)
+                submit(_Share.close)
 
 
 def roll_out(
@@ -118,18 +99,9 @@ def roll_out(
     return sorted(finished, key=lambda rollout: rollout.index)
 
 
-def _run_round(
-    own: _Share, workers: list[ProcessPoolExecutor], orders: list[Any]
-) -> dict[int, Question | Rollout]:
-    try:
-        pending = [
-            worker.submit(_advance_in_worker, mine) for worker, mine in zip(workers, orders, strict=False)
-        ]
-        results = own.advance(orders[-1])
-        for future in pending:
-            results |= future.result()
-    except BrokenProcessPool as error:
-        raise ActuoError(
-            "A simulator's process died, perhaps for lack of memory. Lower --batch-size or --processes."
-        ) from error
+def _run_round(own: _Share, workers: list[Submit], orders: list[Any]) -> dict[int, Question | Rollout]:
+    pending = [submit(_Share.advance, mine) for submit, mine in zip(workers, orders, strict=False)]
+    results = own.advance(orders[-1])
+    for future in pending:
+        results |= future.result()
     return results

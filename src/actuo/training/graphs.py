@@ -50,7 +50,7 @@ class GraphedStep:
         self._step, self._state, self._generator = step, state, generator
         self._seen: Counter[object] = Counter()
         self._graphs: dict[object, Captured] = {}
-        self._recorder: Recorder | None = Recorder(generator)
+        self._recorder: StepRecorder | None = StepRecorder(generator)
 
     def __call__(self, batch: Batch) -> Terms:
         shape = _shape_of(batch)
@@ -73,7 +73,7 @@ class GraphedStep:
         self._generator.set_state(noise)
         return self._step(batch)
 
-    def _add(self, recorder: "Recorder", shape: object, batch: Batch) -> Terms:
+    def _add(self, recorder: "StepRecorder", shape: object, batch: Batch) -> Terms:
         """Takes the step plainly, goes back, and takes it by a new graph. An error leaves nothing changed."""
         before = {name: tensor.to("cpu", copy=True) for name, tensor in self._state.items()}
         noise = self._generator.get_state()
@@ -107,7 +107,7 @@ class GraphedStep:
         self._graphs, self._recorder = {}, None
 
 
-class Recorder:
+class StepRecorder:
     """All that is particular to CUDA. Its graphs never run at once, so they share their memory."""
 
     def __init__(self, generator: torch.Generator) -> None:
