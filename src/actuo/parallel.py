@@ -8,7 +8,6 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
-from functools import partial
 from multiprocessing import get_context, parent_process
 from typing import Any, TypeVar
 
@@ -57,7 +56,7 @@ def simulators(count: int, build: Callable[[], Any], options: str) -> Iterator[S
     # Spawned, since neither a GL context nor torch's threads survive a fork.
     pool = ProcessPoolExecutor(count, get_context("spawn"), _start_simulator, (build,))
     try:
-        yield partial(pool.submit, _call_simulator)
+        yield lambda *call: pool.submit(_call_simulator, *call)
     except BrokenProcessPool as error:
         raise ActuoError(
             f"A simulator's process died, perhaps for lack of memory. Lower {options}."
@@ -75,7 +74,7 @@ def _start_simulator(build: Callable[[], Any]) -> None:
     _simulator = build()
 
 
-def _call_simulator(method: Callable[..., R], *arguments: Any) -> R:
+def _call_simulator(method: Callable[..., Any], *arguments: Any) -> Any:
     return method(_simulator, *arguments)
 
 

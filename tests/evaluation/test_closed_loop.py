@@ -14,6 +14,7 @@ from actuo.embodiment import load_embodiment
 from actuo.envs import episode_seed, find_task
 from actuo.evaluation.closed_loop import evaluate_on_task
 from actuo.interface import Policy
+from actuo.parallel import simulators
 
 
 def test_the_expert_always_arrives_and_takes_both_sides():
@@ -187,5 +188,5 @@ def test_any_gymnasium_id_scores_by_its_return(tmp_path, refused):
 
 
 def test_a_simulator_that_dies_is_named_with_what_to_lower():
-    with pytest.raises(ActuoError, match="Lower --processes"), simulators(1, int, "--processes") as submit:
+    with pytest.raises(actuo.ActuoError, match="Lower --size"), simulators(1, int, "--size") as submit:
         submit(os._exit).result()

@@ -28,7 +28,7 @@ class HostOperations(Operations):
         self._room = _PACKED_BYTES
 
     def prepare(self, layer: nn.Module) -> None:
-        weight = layer.weight
+        weight = layer.get_parameter("weight")
         if weight.numel() >= _LARGE and weight.dtype == torch.bfloat16 and has_bf16(weight.device):
             self._packed[weight.data_ptr(), weight.numel()] = None
 
