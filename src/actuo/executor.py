@@ -58,6 +58,7 @@ class Pace:
     max_committed: int = 0
     subtask_every: int = 0  # 0 for a policy without subtasks.
     chunking: Chunking = "realtime"
+    subtask_only: tuple[str, ...] = ()  # Keys that a request for actions goes without.
 
     @staticmethod
     def of(
@@ -79,6 +80,7 @@ class Pace:
             metadata.get("max_committed", 0) if chunking == "realtime" else 0,
             max(subtask_every, 1) if metadata.get("subtasks") else 0,
             chunking,
+            tuple(metadata.get("subtask_only", ())),
         )
 
 
@@ -99,15 +101,15 @@ class Executor:
         self._pace, self._adapter, self._least_delay = pace, adapter, least_delay
         self._history = History(pace.history)
         self._delays: deque[int] = deque(maxlen=_RECENT_CALLS)
-        self._chunk = self._actions = np.empty(
-            (0, 0)
-        )  # The same rows, in the policy's and the robot's terms.
+        self._chunk = self._actions = np.empty((0, 0))  # The same rows in the policy's and the robot's terms.
         self._row = 0
         self._last: np.ndarray | None = None
+        self._holds = False  # Whether the chunk came with `hold`.
         self._chunk_request: Request | None = None
         self._subtask_request: Request | None = None
         self._subtask_due = 0
         self.subtask: str | None = None
+        self.label: str | None = None  # The subtask as a dataset should have it.
         self.step = 0
         self.executed = 0
         self.held = 0  # Steps without an action, after the first.
@@ -115,6 +117,11 @@ class Executor:
     @property
     def actions_left(self) -> int:
         return len(self._actions) - self._row
+
+    @property
+    def has_nothing_to_hold(self) -> bool:
+        """Told to keep still before any command. Absolute targets in the chunk are then only guesses."""
+        return self._holds and self._last is None
 
     def observe(self, sensed: Mapping[str, Any]) -> None:
         """This step's frame, in the robot's terms."""
@@ -143,10 +150,10 @@ class Executor:
         if self.actions_left and self._row < max(self._pace.execute - lead, lead):
             return None
         extras: dict[str, Any] = {} if self.subtask is None else {"subtask": self.subtask}
-        if count := min(delay, self._pace.max_committed, self.actions_left):
+        if not self._holds and (count := min(delay, self._pace.max_committed, self.actions_left)):
             extras["committed"], planned = np.split(self._chunk[self._row :], [count])
             extras |= {"planned": planned} if len(planned) else {}
-        self._chunk_request = self._request(extras)
+        self._chunk_request = self._request(extras, without=self._pace.subtask_only)
         return self._chunk_request
 
     def accept(self, request: Request, reply: Mapping[str, Any]) -> None:
@@ -155,13 +162,14 @@ class Executor:
             if not isinstance(reply.get("subtask"), str):
                 raise ActuoError("The policy's reply has no `subtask`, though its metadata promises one.")
             self.subtask, self._subtask_due = reply["subtask"], request.step + self._pace.subtask_every
+            label = reply.get("subtask_label")
+            self.label = label if isinstance(label, str) else self.subtask
         elif request is self._chunk_request:
             chunk = checked_chunk(reply, len(self._adapter.policy.action_names))
             self._chunk = chunk[: self._pace.execute] if self._pace.chunking == "pause" else chunk
             self._actions = self._adapter.actions(self._chunk)
-            if (
-                reply.get("hold") is True and self._last is not None
-            ):  # Only the caller knows its last command.
+            self._holds = reply.get("hold") is True
+            if self._holds and self._last is not None:  # Only the caller knows its last command.
                 self._actions[:] = hold_after(self._adapter.robot.action, self._last)
             self._row = min(self.executed - request.executed, len(self._chunk))
             self._delays.append(self.step - request.step)
@@ -186,18 +194,19 @@ class Executor:
         """Ends the step. In the robot's terms: the chunk's next row, or else a hold, if any row has run."""
         self.step += 1
         if self.actions_left:
-            self._last = self._actions[self._row]
+            action = self._actions[self._row]
+            self._last = None if self.has_nothing_to_hold else action
             self._row += 1
             self.executed += 1
-            return self._last
+            return action
         if self._last is None:
             return None
         self.held += 1
         return hold_after(self._adapter.robot.action, self._last)
 
-    def _request(self, extras: dict[str, Any]) -> Request:
-        named = {"embodiment": self._adapter.policy.name}
-        return Request(self._history.observation() | named | extras, self.step, self.executed)
+    def _request(self, extras: dict[str, Any], without: tuple[str, ...] = ()) -> Request:
+        seen = {key: value for key, value in self._history.observation().items() if key not in without}
+        return Request(seen | {"embodiment": self._adapter.policy.name} | extras, self.step, self.executed)
 
 
 def steps_in(seconds: float, fps: float) -> int:

@@ -147,3 +147,16 @@ def test_the_executor_asks_as_soon_as_a_step_is_done_and_holds_its_own_last_comm
         action = executor.next_action()
     assert subtasks == ["pick"] * 3 + ["stow"] * 2 + ["cannot"] * 3
     assert action.tolist() == [0] * 6 + [0.25]
+    assert executor.label == executor.subtask.partition(" (")[0] != executor.subtask
+
+
+def test_only_requests_for_a_subtask_carry_the_large_picture(cell):
+    robot = cell.policy.embodiments["darkstore-panda"]
+    executor = Executor(Pace.of(cell.policy.metadata, 10), Adapter(robot, robot))
+    executor.observe(SENSED)
+    carried = []
+    for ask in (executor.subtask_request, executor.chunk_request):
+        request = ask()
+        executor.accept(request, cell.policy.infer(request.observation))
+        carried.append("observation.images.large" in request.observation)
+    assert carried == [True, False]

@@ -72,6 +72,15 @@ def test_episodes_start_from_home_and_are_recorded_as_they_ran(tmp_path):
     assert robot.position[0] > 0
 
 
+def test_a_hold_before_any_command_moves_nothing_and_the_episode_still_ends():
+    robot = PanTilt()
+    policy = Scripted(lambda _: {"actions": np.full((16, 2), 20, np.float32), "hold": True})
+    summary = session_of(robot, policy, seconds=0.4).run()
+    assert summary["episodes"] == 1
+    assert not np.any([command.position for command in robot.commands])
+    assert not any("committed" in observation for observation in policy.seen)
+
+
 def test_a_robot_that_cannot_get_home_never_starts_its_episode(monkeypatch):
     monkeypatch.setattr("actuo.runtime.plant._HOMING_SLACK_S", 0)
     robot, policy = PanTilt(), Scripted(sweep)

@@ -65,6 +65,9 @@ def test_an_epoch_holds_each_frame_and_its_mirror_image(data):
     first = batch.actions[:, 0].numpy() * scale + centre
     ordered, flipped = (rows[rows[:, 0].argsort()] for rows in (first, first * (-1, 1)))
     np.testing.assert_allclose(ordered, flipped, atol=1e-3)
+    kept = manifest.codecs[0].actions  # Replies are clipped to this range.
+    np.testing.assert_allclose(first.clip(kept.min, kept.max), first, atol=1e-3)
+    assert kept.min[0] == pytest.approx(-kept.max[0], abs=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,8 @@ def compare_on_task(
         )
         times = {
             "request_ms": _median_ms(policy, result.rollouts[0].chunk_questions),
-            "subtask_ms": _median_ms(policy, result.rollouts[0].subtask_questions),
+            # Only the first is sure to be worked out in full, and not carried on from the last.
+            "subtask_ms": _median_ms(policy, result.rollouts[0].subtask_questions[:1]),
         }
         results[name] = replace(result, summary=result.summary | times)
     return results

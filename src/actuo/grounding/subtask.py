@@ -31,11 +31,15 @@ class Subtask:
         return self.step in WAITS
 
     @property
+    def words(self) -> str:
+        return with_name(self.step, self.name)
+
+    @property
     def text(self) -> str:
         notes = [f"{self.place + 1} of {self.count}"]
         notes += ["at {:.3f} {:.3f}".format(*self.point)] if self.point else []
         notes += [f"job {self.job}"] if self.job else []
-        return f"{with_name(self.step, self.name)} ({', '.join(notes)})"
+        return f"{self.words} ({', '.join(notes)})"
 
     @staticmethod
     def read(text: str, book: Phrasebook) -> "Subtask":

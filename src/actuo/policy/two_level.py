@@ -58,6 +58,7 @@ class TwoLevelPolicy(BatchingPolicy):
             "high_level": "scratch" if description.siglip is None else "siglip",
             "wordings": sorted(wording.example for wording in description.phrasebook.wordings),
             "subtasks": True,
+            "subtask_only": [description.camera.key] if description.camera.optional else [],
             "instruction": True,
             "embodiment": to_plain(self._robot),
             "embodiments": {self._robot.name: to_plain(self._robot)},
@@ -125,6 +126,7 @@ class TwoLevelPolicy(BatchingPolicy):
         return {
             "actions": actions,
             "subtask": subtask.text,
+            "subtask_label": subtask.words,
             "subtask_done": bool(low["actions"][first, -1] > 0.5) and not subtask.waits,
             "hold": subtask.waits,
             "boxes": [{"label": subtask.name, "box": list(subtask.box)}] if subtask.box else [],

@@ -52,6 +52,10 @@ class Plant(ABC):
     def summary(self) -> dict[str, Any]:
         """At least `events` and `limit_violations`."""
 
+    def idle(self, guess: np.ndarray) -> bool:
+        """In place of `act`, to stay put before any command. A simulator's time only passes by an action."""
+        return self.act(guess, is_hold=True)
+
     def closeup(self) -> dict[str, np.ndarray]:
         return {}
 
@@ -126,6 +130,9 @@ class ControlledRobot(Plant):
         if not (is_hold and self._is_holding):
             self._loop.post(partial(self._controller.send, action))
         self._is_holding = is_hold
+        return False
+
+    def idle(self, guess: np.ndarray) -> bool:
         return False
 
     def end(self) -> None:

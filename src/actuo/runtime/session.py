@@ -129,12 +129,16 @@ class Session:
             executor.observe(sensed)
             self._exchange(executor)
             is_hold = not executor.actions_left
-            if (action := executor.next_action()) is not None:
+            if (action := executor.next_action()) is None:
+                continue
+            if executor.has_nothing_to_hold:
+                ended = self._plant.idle(action)
+            else:
                 ended = self._plant.act(action, is_hold)
-                recording.add(sensed, action, executor.subtask)
+                recording.add(sensed, action, executor.label)
                 if self._programme.dry_run and steps % math.ceil(self._fps) == 0:
                     logger.info("Not sent: %s", np.array2string(action, 200, 3, suppress_small=True))
-                steps += 1
+            steps += 1
         self._counts["episodes"] += 1
         self._counts["actions"] += executor.executed
         self._counts["held"] += executor.held

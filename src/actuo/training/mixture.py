@@ -5,13 +5,12 @@ from dataclasses import dataclass
 
 from actuo.checkpoint import Manifest
 from actuo.codec import Codec
-from actuo.codec.view import mirrored
 from actuo.data.table import Table
 from actuo.progress import progress
 from actuo.training.loader import Loader
 from actuo.training.plan import Plan
 from actuo.training.samples import Advance, Samples, SubtaskSamples, TextSamples
-from actuo.training.sources import Source, TextSource
+from actuo.training.sources import Source, TextSource, with_mirror_images
 
 
 def open_batches(
@@ -24,7 +23,10 @@ def open_batches(
     show: bool = False,
 ) -> tuple[Loader, Loader | None]:
     """This rank's training batches, and on rank 0 those of the held-out episodes, if there are any."""
-    trained = [_Share.of(manifest, source, _with_mirror_images(source)) for source in sources]
+    trained = [
+        _Share.of(manifest, source, with_mirror_images(source.training, source.embodiment))
+        for source in sources
+    ]
     held = [
         _Share.of(manifest, source, source.held_out) for source in sources if source.held_out and not rank
     ]
@@ -33,16 +35,6 @@ def open_batches(
     with progress("Decoding", frames, show=show and frames > 0) as advance:
         training = _loader(plan, manifest, trained, texts, advance, _Draw(size, seed, rank, ranks))
         return training, _loader(plan, manifest, held, (), advance, _Draw(size, 0, 0, 1)) if held else None
-
-
-def _with_mirror_images(source: Source) -> Table:
-    robot, table = source.embodiment, source.training
-    if not (robot.view and robot.view.mirror):
-        return table
-    both = Table([*table.episodes, *table.episodes], robot)
-    both.state[len(table) :] = mirrored(robot, robot.state, table.state)
-    both.actions[len(table) :] = mirrored(robot, robot.action, table.actions)
-    return both
 
 
 @dataclass(frozen=True)
