@@ -1,4 +1,4 @@
-"""A view's goal: the error from it is magnified, and demonstrations are mirrored about it."""
+"""A view's goal: the error from it is magnified, and demonstrations are moved onto it and mirrored."""
 
 import json
 from dataclasses import replace
@@ -10,7 +10,7 @@ from synthetic import random_episodes, run, write_zarr
 from actuo import ActuoError
 from actuo.checkpoint import load_checkpoint
 from actuo.codec import geometry
-from actuo.codec.view import mirrored
+from actuo.codec.view import mirrored, moved_to_goal
 from actuo.embodiment import Camera, load_embodiment
 from actuo.embodiment.files import embodiment_toml
 from actuo.envs import find_task
@@ -18,8 +18,10 @@ from actuo.recipes import Choices, make_plan
 from actuo.training.mixture import open_batches
 from actuo.training.plan import fit_manifest
 from actuo.training.sources import open_sources
+from actuo.training.symmetry import as_learned
 
 PUSHT = load_embodiment("pusht-state")
+PUSH = np.array([180.0, 330, 250, 240, 0.6]), np.linspace([190, 325], [255, 300], 10)  # A state, and actions.
 
 
 @pytest.fixture
@@ -37,17 +39,38 @@ def test_the_error_is_magnified_near_the_goal_and_levels_off_beyond():
     np.testing.assert_allclose(features[:, 6:], expected, atol=1e-3)
 
 
-def test_the_mirror_image_of_a_push_is_what_the_simulator_does():
-    def play(state, actions):
-        env = find_task("pusht").make()
-        env.reset(seed=0)
-        scene = env.unwrapped
-        scene.block.angle = state[4]  # First, since turning moves the block's origin.
-        scene.agent.position, scene.block.position = state[:2].tolist(), state[2:4].tolist()
-        steps = [env.step(action) for action in actions]
-        return steps[-1][0]["state"], steps[-1][1]
+def play(state, actions):
+    """The last state and reward."""
+    env = find_task("pusht").make()
+    env.reset(seed=0)
+    scene = env.unwrapped
+    scene.block.angle = state[4]  # First, since turning moves the block's origin.
+    scene.agent.position, scene.block.position = state[:2].tolist(), state[2:4].tolist()
+    steps = [env.step(action) for action in actions]
+    return steps[-1][0]["state"], steps[-1][1]
 
-    start, actions = np.array([180.0, 330, 250, 240, 0.6]), np.linspace([190, 325], [255, 300], 10)
+
+def test_a_push_that_is_moved_in_hindsight_ends_on_the_goal_in_the_simulator():
+    start, actions = PUSH
+    end, reward = play(start, actions)
+    start, actions = (
+        moved_to_goal(PUSHT, PUSHT.state, start, end),
+        moved_to_goal(PUSHT, PUSHT.action, actions, end),
+    )
+    moved_end, its_reward = play(start, actions)
+    np.testing.assert_allclose(moved_end[2:], PUSHT.view.goal, atol=0.05)
+    assert reward < 0.9 < 0.99 < its_reward
+
+
+def test_every_episode_that_is_learned_ends_on_the_goal(data):
+    [source] = open_sources([str(data)], ["pusht-state"])
+    given, learned = source.training.state.copy(), as_learned(source.training, source.embodiment)
+    np.testing.assert_allclose(learned.state[learned.ends - 1, 2:], [PUSHT.view.goal] * 4, atol=1e-3)
+    np.testing.assert_array_equal(source.training.state, given)
+
+
+def test_the_mirror_image_of_a_push_is_what_the_simulator_does():
+    start, actions = PUSH
     end, reward = play(start, actions)
     image, its_reward = play(mirrored(PUSHT, PUSHT.state, start), mirrored(PUSHT, PUSHT.action, actions))
     assert np.abs(end - start)[2:].min() > 0.05  # The block has moved and turned.
@@ -80,13 +103,13 @@ def test_mistakes_are_named(changes, message):
 
 
 def test_a_run_older_than_the_goal_goes_on_without_it(data, tmp_path):
-    old = replace(PUSHT, view=replace(PUSHT.view, goal=(), near=(), mirror=None))
+    old = replace(PUSHT, view=replace(PUSHT.view, goal=(), near=(), mirror=None, hindsight=False))
     (tmp_path / "old.toml").write_text(embodiment_toml(old))
     command = ("train", "flow", "--data", data, "--out", tmp_path / "run", "--steps", 2, "--embodiment")
     run(*command, tmp_path / "old.toml")
     path = tmp_path / "run" / "training" / "configuration.json"
     record = json.loads(path.read_text())
-    for name in ("goal", "near", "mirror"):
+    for name in ("goal", "near", "mirror", "hindsight"):
         del record["data"][0]["embodiment"]["view"][name]
     path.write_text(json.dumps(record))
     (tmp_path / "run" / "model.safetensors").unlink()

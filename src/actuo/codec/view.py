@@ -76,6 +76,26 @@ def mirrored(embodiment: Embodiment, parts: tuple[Part, ...], values: np.ndarray
     return np.concatenate(images, axis=-1)
 
 
+def moved_to_goal(
+    embodiment: Embodiment, parts: tuple[Part, ...], values: np.ndarray, last: np.ndarray
+) -> np.ndarray:
+    """The same, shifted and turned so that the pose in the states `last` [..., state size] is the goal."""
+    view = embodiment.view
+    assert view is not None
+    x, y, heading = view.goal
+    ends = {part.name: own for part, own in split_parts(embodiment.state, last)}
+    radians = next(part.to_si for part in embodiment.state if part.name == view.heading)
+    turn = heading - ends[view.heading]
+    moved = []
+    for part, own in split_parts(parts, values):
+        old, new = (_complex(ends[view.position]), complex(x, y)) if part.mode == "absolute" else (0, 0)
+        is_heading = part.kind == "angle"
+        moved.append(
+            own + turn if is_heading else _pairs(new + np.exp(1j * radians * turn) * (_complex(own) - old))
+        )
+    return np.concatenate(moved, axis=-1)
+
+
 def _complex(pairs: np.ndarray) -> np.ndarray:
     return pairs[..., :1] + 1j * pairs[..., 1:]
 

@@ -30,6 +30,7 @@ class View:
     near: tuple[float, ...] = ()  # A distance and an angle, within which the model sees the error magnified.
     # The pose's own axis about which it is symmetric, and so is the whole scene once the pose is at its goal.
     mirror: Literal["x", "y"] | None = None
+    hindsight: bool = False  # Whether each demonstration is moved, as a whole, to end exactly at the goal.
 
     def covers(self, part: Part, state: tuple[Part, ...]) -> bool:
         """Whether the part is a position in the view's plane."""
@@ -101,17 +102,19 @@ class Embodiment:
                 '[view] needs `position` to name a state part of kind "position" and size 2, `heading` '
                 'to name one of kind "angle" and size 1, and `origin` to be two numbers.'
             )
-        if len(view.goal) != (3 if view.near or view.mirror else 0):
-            raise ActuoError("[view]'s `goal` is x, y and a heading. It goes with `near`, `mirror` or both.")
+        if len(view.goal) != (3 if view.near or view.mirror or view.hindsight else 0):
+            raise ActuoError(
+                "[view]'s `goal` is x, y and a heading. It goes with `near`, `mirror` or `hindsight`."
+            )
         if view.near and not (len(view.near) == 2 and min(view.near) > 0):
             raise ActuoError("[view]'s `near` is a distance and an angle, both above 0.")
         others = [part for part in self.state if part.name != view.heading] + list(self.action)
         odd = [camera.name for camera in self.cameras] + [part.name for part in self.labels]
         odd += [part.name for part in others if not view.covers(part, self.state)]
-        if view.mirror and odd:
+        if (view.mirror or view.hindsight) and odd:
             raise ActuoError(
-                f"[view] can mirror only its heading and positions in its plane, not {odd[0]!r}. "
-                "Leave out `mirror`."
+                f"[view] can mirror or move only its heading and positions in its plane, not {odd[0]!r}. "
+                "Leave out `mirror` and `hindsight`."
             )
 
     def anchor(self, action: Part) -> Part | None:

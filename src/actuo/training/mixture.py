@@ -10,7 +10,8 @@ from actuo.progress import progress
 from actuo.training.loader import Loader
 from actuo.training.plan import Plan
 from actuo.training.samples import Advance, Samples, SubtaskSamples, TextSamples
-from actuo.training.sources import Source, TextSource, with_mirror_images
+from actuo.training.sources import Source, TextSource
+from actuo.training.symmetry import as_learned
 
 
 def open_batches(
@@ -24,8 +25,7 @@ def open_batches(
 ) -> tuple[Loader, Loader | None]:
     """This rank's training batches, and on rank 0 those of the held-out episodes, if there are any."""
     trained = [
-        _Share.of(manifest, source, with_mirror_images(source.training, source.embodiment))
-        for source in sources
+        _Share.of(manifest, source, as_learned(source.training, source.embodiment)) for source in sources
     ]
     held = [
         _Share.of(manifest, source, source.held_out) for source in sources if source.held_out and not rank

@@ -14,7 +14,8 @@ from actuo.data.table import Table
 from actuo.embodiment import Embodiment
 from actuo.errors import ActuoError
 from actuo.tokens import SiglipTokeniser
-from actuo.training.sources import Source, TextSource, with_mirror_images
+from actuo.training.sources import Source, TextSource
+from actuo.training.symmetry import as_learned
 from actuo.training.teaching import Teaching, with_language
 
 logger = logging.getLogger(__name__)
@@ -105,7 +106,7 @@ def fit_manifest(
             logger.warning("%s is described unlike any robot of --from, so expect to train for longer.", name)
         tables = [source.training for source in sources if source.embodiment.name == name]
         pooled = tables[0] if len(tables) == 1 else Table([e for t in tables for e in t.episodes], embodiment)
-        pooled = with_mirror_images(pooled, embodiment)
+        pooled = as_learned(pooled, embodiment)
         tag = tags.setdefault(name, next(number for number in count() if number not in tags.values()))
         codecs.append(
             Codec.fit(pooled, embodiment, shapes, plan.scaling, tag, _camera_slots(embodiment, slots))

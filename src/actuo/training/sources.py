@@ -9,7 +9,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from actuo.codec.view import mirrored
 from actuo.data.checks import warn_of_problems
 from actuo.data.dataset import Dataset, Episode
 from actuo.data.declared import declared_embodiment
@@ -200,13 +199,3 @@ def _with_distinct_names(sources: list[Source]) -> list[Source]:
             " and ".join(twins),
         )
     return renamed
-
-
-def with_mirror_images(table: Table, robot: Embodiment) -> Table:
-    """What is learned from, and so what statistics are fitted to: actions are clipped to their range."""
-    if not (robot.view and robot.view.mirror):
-        return table
-    both = Table([*table.episodes, *table.episodes], robot)
-    both.state[len(table) :] = mirrored(robot, robot.state, table.state)
-    both.actions[len(table) :] = mirrored(robot, robot.action, table.actions)
-    return both
