@@ -112,7 +112,7 @@ class Executor:
         self.label: str | None = None  # The subtask as a dataset should have it.
         self.step = 0
         self.executed = 0
-        self.held = 0  # Steps without an action, after the first.
+        self.held = 0  # Steps without an action after the first, or under a reply's `hold`.
 
     @property
     def actions_left(self) -> int:
@@ -197,7 +197,8 @@ class Executor:
             action = self._actions[self._row]
             self._last = None if self.has_nothing_to_hold else action
             self._row += 1
-            self.executed += 1
+            self.executed += not self._holds
+            self.held += self._holds
             return action
         if self._last is None:
             return None

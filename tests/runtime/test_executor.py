@@ -174,3 +174,15 @@ def test_a_reply_that_is_no_chunk_is_refused(actions):
 
 def test_latency_is_rounded_up_to_steps_but_not_by_rounding_error():
     assert [steps_in(seconds, 50) for seconds in (0, 0.001, 0.14, 0.141)] == [0, 1, 7, 8]
+
+
+def test_the_chunk_after_a_hold_runs_from_its_first_row():
+    holds = iter([False, True, True])
+
+    def policy(observation):
+        return ramp(observation) | {"hold": next(holds, False)}
+
+    actions, _, executor = drive(policy, Pace(1, 8, max_committed=8), cycle([3]), 60)
+    assert set(np.diff(actions)) == {0, 1}
+    assert executor.executed + executor.held == len(actions)
+    assert executor.executed == actions[-1]

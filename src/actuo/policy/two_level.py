@@ -58,7 +58,7 @@ class TwoLevelPolicy(BatchingPolicy):
             "high_level": "scratch" if description.siglip is None else "siglip",
             "wordings": sorted(wording.example for wording in description.phrasebook.wordings),
             "subtasks": True,
-            "subtask_only": [description.camera.key] if description.camera.optional else [],
+            "subtask_only": sorted({description.camera.key} - set(embodiment.observation_keys)),
             "instruction": True,
             "embodiment": to_plain(self._robot),
             "embodiments": {self._robot.name: to_plain(self._robot)},
