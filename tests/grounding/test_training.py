@@ -57,6 +57,16 @@ def test_a_server_gives_what_the_policy_gives_from_what_a_cell_senses(two_levels
     assert np.allclose(served["actions"], reply["actions"], atol=1e-6)
 
 
+def test_a_chunk_goes_without_the_close_up_only_if_the_low_level_ignores_it(two_levels, command, tmp_path):
+    assert actuo.load_policy(two_levels).metadata["subtask_only"] == ["observation.images.large"]
+    run(*command, "--closeup", "scene", "--action-cameras", "scene", "--out", tmp_path / "run")
+    shared = actuo.load_policy(tmp_path / "run")
+    assert shared.metadata["subtask_only"] == []
+    assert [camera.key for camera in shared.embodiments["darkstore-panda"].cameras] == [
+        "observation.images.scene"
+    ]
+
+
 def test_evaluation_remembers_the_task_and_runs_with_late_replies(two_levels, capsys, monkeypatch):
     monkeypatch.setattr("actuo.envs.darkstore.env.STEPS_PER_PRODUCT", 8)
     options = ("--episodes", 1, "--videos", 0, "--swap-prompts", False, "--latency-ms", 100, "--json")

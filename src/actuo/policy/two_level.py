@@ -53,12 +53,13 @@ class TwoLevelPolicy(BatchingPolicy):
                 f"A policy with a high level drives one robot, not {', '.join(low.embodiments)}."
             )
         [embodiment] = low.embodiments.values()
-        self._robot = _robot_of(embodiment, description.camera)
+        added = () if description.camera.key in embodiment.observation_keys else (description.camera,)
+        self._robot = _robot_of(embodiment, added)
         self.metadata = low.metadata | {
             "high_level": "scratch" if description.siglip is None else "siglip",
             "wordings": sorted(wording.example for wording in description.phrasebook.wordings),
             "subtasks": True,
-            "subtask_only": sorted({description.camera.key} - set(embodiment.observation_keys)),
+            "subtask_only": [camera.key for camera in added],
             "instruction": True,
             "embodiment": to_plain(self._robot),
             "embodiments": {self._robot.name: to_plain(self._robot)},
@@ -133,11 +134,11 @@ class TwoLevelPolicy(BatchingPolicy):
         }
 
 
-def _robot_of(low: Embodiment, camera: Camera) -> Embodiment:
-    """Without what passes between the levels, and with the high level's camera."""
+def _robot_of(low: Embodiment, added: tuple[Camera, ...]) -> Embodiment:
+    """Without what passes between the levels, and with the cameras that the high one has `added`."""
     return replace(
         low,
-        cameras=low.cameras if camera.key in low.observation_keys else (*low.cameras, camera),
+        cameras=low.cameras + added,
         state=tuple(part for part in low.state if part.key != TARGET_KEY),
         action=low.action[:-1],
         widths={key: width for key, width in low.widths.items() if key not in (TARGET_KEY, DONE_KEY)},
