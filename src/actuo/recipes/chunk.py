@@ -88,7 +88,7 @@ def _compact(family: str, sources: Sequence[Source], kind: NetworkKind | None) -
     cameras = _has_cameras(sources)
     network, vision = _COMPACT_NETWORKS[kind or "mlp"], VisionConfig()
     generative: dict[str, Any] = {"temperature": 0.5, "draws": 4 if cameras else 1, "max_committed": 8}
-    if not cameras:  # The compact encoder has not been tried with these.
+    if not cameras:  # With the compact encoder, these brought no gain on Push-T.
         generative |= _FIRST_STEPS
     model = {
         "regression": ChunkConfig(network, vision),
