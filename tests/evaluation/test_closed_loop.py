@@ -99,7 +99,8 @@ def test_late_results_are_the_same_in_several_processes_and_over_a_socket(told):
     expected = paths(policy, batch_size=3)
     np.testing.assert_array_equal(paths(policy, batch_size=3, processes=2), expected)
     with serving(policy) as address, actuo.load_policy(address) as remote:
-        np.testing.assert_allclose(paths(remote), expected, atol=1e-4)
+        np.testing.assert_allclose(paths(remote, batch_size=1), expected, atol=1e-4)
+        np.testing.assert_array_equal(paths(remote, batch_size=3), expected)
 
 
 def test_the_experts_plans_come_late_too():

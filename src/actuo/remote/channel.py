@@ -14,6 +14,7 @@ from contextlib import suppress
 from ipaddress import ip_address
 
 from websockets.client import ClientProtocol
+from websockets.datastructures import Headers
 from websockets.frames import CloseCode, Frame
 from websockets.protocol import State
 from websockets.uri import parse_uri
@@ -34,6 +35,7 @@ class Channel:
         """`trust` is for wss://; None stands for the system's certificate authorities. No proxy is used."""
         uri = parse_uri(address)
         self._protocol = ClientProtocol(uri, max_size=max_bytes)
+        self.headers = Headers()  # Of the server's response.
         self._messages: deque[Bytes | str] = deque()
         scratch = memoryview(bytearray(_SCRATCH_BYTES))
         self._inbox = Inbox(self._protocol, scratch, self._messages.append, self._parse)
@@ -120,6 +122,8 @@ class Channel:
         for event in self._protocol.events_received():
             if isinstance(event, Frame):
                 self._inbox.add(event)
+            else:
+                self.headers = event.headers
 
     def _flush(self, deadline: float) -> None:
         for data in filter(None, self._protocol.data_to_send()):

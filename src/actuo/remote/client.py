@@ -4,7 +4,7 @@ import os
 import ssl
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from actuo.remote.frames import Bytes
 
 _OTHER_KEYS = ("prompt", "embodiment", "subtask", "last_subtask", "committed", "planned", ASK_KEY)
 _PING_AFTER_S, _PONG_S = 1.0, 5.0
+_BATCH_BYTES = 16 << 20  # Well within a message's limit, as all clients share the server's buffer.
 
 
 class _Lost(ActuoError):
@@ -38,6 +39,7 @@ class RemotePolicy(Policy):
         self._severed = False  # By `close`, during a call.
         self._greeting: Bytes | None = None
         self._keys: set[str] = set()  # Those that the policy uses, if its server says.
+        self._max_batch = 1
         try:
             self._connect()
         except BaseException:
@@ -56,6 +58,35 @@ class RemotePolicy(Policy):
     def infer(
         self, observation: Mapping[str, Any], *, seed: int | None = None, noise: np.ndarray | None = None
     ) -> dict[str, Any]:
+        return self._call(self._packed(observation, seed, noise), self._timeout_s)
+
+    def infer_batch(
+        self, observations: Sequence[Mapping[str, Any]], seeds: Sequence[int]
+    ) -> list[dict[str, Any]]:
+        """In as few messages as the server takes. It runs each as one batch, so seeds repeat."""
+        requests = (b"".join(self._packed(*pair, None)) for pair in zip(observations, seeds, strict=True))
+        replies = []
+        for group in _groups(requests, self._max_batch):
+            if len(group) == 1:
+                replies.append(self._call(group, self._timeout_s))
+            else:
+                whole = self._call([wire.pack({wire.BATCH_KEY: group})], len(group) * self._timeout_s)
+                timing = {"server_timing": whole["server_timing"]}
+                replies += [reply | timing for reply in whole[wire.BATCH_KEY]]
+        return replies
+
+    def close(self) -> None:
+        """A call that another thread is waiting on ends with an error."""
+        if self._lock.acquire(blocking=False):
+            self._hang_up()
+            self._lock.release()
+        elif channel := self._channel:
+            self._severed = True
+            channel.sever()
+
+    def _packed(
+        self, observation: Mapping[str, Any], seed: int | None, noise: np.ndarray | None
+    ) -> Sequence[Bytes]:
         check_is_mapping(observation)
         message = self._defaults | self._used(observation)
         if seed is not None:
@@ -67,22 +98,16 @@ class RemotePolicy(Policy):
             raise ActuoError(
                 f"The observation is over {wire.MAX_MESSAGE_BYTES >> 20} MiB. Send smaller images."
             )
+        return request
+
+    def _call(self, request: Sequence[Bytes], timeout_s: float) -> dict[str, Any]:
         with self._lock:
             self._severed = False
             try:
-                return wire.unpack(self._exchange(request))
+                return wire.unpack(self._exchange(request, timeout_s))
             except BaseException:
                 self._hang_up()  # Even after Ctrl-C: a late reply must not answer the next request.
                 raise
-
-    def close(self) -> None:
-        """A call that another thread is waiting on ends with an error."""
-        if self._lock.acquire(blocking=False):
-            self._hang_up()
-            self._lock.release()
-        elif channel := self._channel:
-            self._severed = True
-            channel.sever()
 
     def _hang_up(self) -> None:
         channel, self._channel = self._channel, None
@@ -95,15 +120,15 @@ class RemotePolicy(Policy):
             return dict(observation)
         return {str(key): value if key in self._keys else None for key, value in observation.items()}
 
-    def _exchange(self, request: Sequence[Bytes]) -> Bytes:
+    def _exchange(self, request: Sequence[Bytes], timeout_s: float) -> Bytes:
         if channel := self._channel:
             try:
-                return self._ask(channel, request)
+                return self._ask(channel, request, timeout_s)
             except _Lost:  # It was idle for long, the server restarted, or a balancer dropped one replica.
                 if self._severed:
                     raise
                 self._hang_up()
-        return self._ask(self._connect(), request)
+        return self._ask(self._connect(), request, timeout_s)
 
     def _connect(self) -> Channel:
         """Checks that the server greets with the same metadata as it first did."""
@@ -116,10 +141,11 @@ class RemotePolicy(Policy):
             raise ActuoError(
                 f"Cannot reach {self._address}: {error}. Is `actuo serve` running there?"
             ) from error
-        greeting = self._ask(self._channel, None)
+        greeting = self._ask(self._channel, None, self._timeout_s)
         self._greeting = self._greeting or greeting
         if greeting != self._greeting:
             raise ActuoError(f"{self._address} now serves another policy. Load it afresh to use that one.")
+        self._max_batch = int(self._channel.headers.get(wire.MAX_BATCH_HEADER, "1"))
         return self._channel
 
     def _trust(self) -> ssl.SSLContext | None:
@@ -132,16 +158,16 @@ class RemotePolicy(Policy):
         except OSError as error:
             raise ActuoError(f"{wire.CA_FILE_VARIABLE} must name a PEM certificate: {error}") from error
 
-    def _ask(self, channel: Channel, request: Sequence[Bytes] | None) -> Bytes:
+    def _ask(self, channel: Channel, request: Sequence[Bytes] | None, timeout_s: float) -> Bytes:
         """The reply to `request`, or with none the greeting."""
-        deadline = time.monotonic() + self._timeout_s
+        deadline = time.monotonic() + timeout_s
         try:
             if request is not None:
                 channel.send(request, deadline)
             message = self._await(channel, deadline)
         except OSError as error:
             if time.monotonic() >= deadline:
-                raise ActuoError(f"{self._address} gave no reply within {self._timeout_s:g} s.") from error
+                raise ActuoError(f"{self._address} gave no reply within {timeout_s:g} s.") from error
             raise _Lost(self._address) from error
         if isinstance(message, str):  # The protocol's form of an error.
             raise ActuoError(message)
@@ -155,3 +181,17 @@ class RemotePolicy(Policy):
             except TimeoutError:
                 channel.check_alive(time.monotonic() + _PONG_S)
         return channel.receive(deadline)
+
+
+def _groups(requests: Iterable[bytes], most: int) -> Iterator[list[bytes]]:
+    """In order, as many at a time as one message holds."""
+    group: list[bytes] = []
+    size = 0
+    for request in requests:
+        if group and (len(group) >= most or size + len(request) > _BATCH_BYTES):
+            yield group
+            group, size = [], 0
+        group.append(request)
+        size += len(request)
+    if group:
+        yield group

@@ -22,6 +22,9 @@ CA_FILE_VARIABLE = "ACTUO_CA_FILE"
 # The arguments of `infer` travel in the observation, under keys that no dataset uses.
 SEED_KEY = "actuo/seed"
 NOISE_KEY = "actuo/noise"
+# The one key of a message that lists whole requests, each packed by itself, and of the list of their replies.
+BATCH_KEY = "actuo/batch"
+MAX_BATCH_HEADER = "Actuo-Max-Batch"  # Of the handshake's response: how many such a message may hold.
 
 _Container = TypeVar("_Container", list[Any], dict[Any, Any])
 _KINDS = "biufUS"

@@ -3,7 +3,8 @@
     message -> decode and prepare, one by one -> queue -> infer, together -> reply
 
 A batch is whatever queued while the last one ran. No timer waits for more, so a lone request runs at once.
-Slow requests, such as those that write text, have a queue and a thread of their own.
+Slow requests, such as those that write text, have a queue and a thread of their own. A client's own
+batch goes that way too, and runs with nothing else.
 """
 
 import asyncio
@@ -68,6 +69,14 @@ class Job:
             self.on_answer(self, answer)
 
 
+@dataclass(frozen=True)
+class _Bundle:
+    """A client's own batch. It waits unread, since its prepared form may be far larger than its message."""
+
+    requests: list[bytes]
+    is_slow = True
+
+
 @dataclass
 class _Lane:
     # Always the same thread, since torch keeps handles and thread pools for each.
@@ -125,9 +134,9 @@ class Batcher:
             self._waiting.discard(job)
             job.settle(answer)
 
-    def _settle_batch(self, answers: Sequence[tuple[Job, Answer]]) -> None:
+    def _settle_batch(self, answers: Sequence[tuple[Job, Answer]], size: int) -> None:
         self._settle(answers)
-        self._metrics.ran(len(answers))
+        self._metrics.ran(size)
 
     def _prepare(self, job: Job) -> None:
         message = job.content
@@ -135,10 +144,9 @@ class Batcher:
             return
         job.lap("queue")
         try:
-            observation = wire.unpack(message, writable=False)
+            request = wire.unpack(message, writable=False)
             job.lap("decode")
-            seed, noise = observation.pop(wire.SEED_KEY, None), observation.pop(wire.NOISE_KEY, None)
-            job.content = prepared = self._policy.prepare(observation, seed=seed, noise=noise)
+            job.content = prepared = (self._bundle if wire.BATCH_KEY in request else self._prepared)(request)
         except Exception as error:
             self._loop.call_soon_threadsafe(self._settle, [(job, refusal_for(error))])
             return
@@ -148,17 +156,34 @@ class Batcher:
         else:
             (self._slow if getattr(prepared, "is_slow", False) else self._chunks).ready.put(job)
 
+    def _prepared(self, request: dict[str, Any]) -> Any:
+        seed, noise = request.pop(wire.SEED_KEY, None), request.pop(wire.NOISE_KEY, None)
+        return self._policy.prepare(request, seed=seed, noise=noise)
+
+    def _bundle(self, message: dict[str, Any]) -> _Bundle:
+        requests = message[wire.BATCH_KEY]
+        if not (isinstance(requests, list) and 0 < len(requests) <= self._max_batch):
+            raise ActuoError(
+                f"{wire.BATCH_KEY} must list 1 to {self._max_batch} requests, as --max-batch says."
+            )
+        if len(message) > 1 or not all(isinstance(request, bytes) for request in requests):
+            raise ActuoError(f"{wire.BATCH_KEY} must be the only key, with each request packed by itself.")
+        return _Bundle(requests)
+
     def _run_batches(self, lane: _Lane) -> None:
         batch: dict[Job, Any] = {}
         while job := self._next(lane):
             prepared = job.content  # Read first: the loop clears it if the job is abandoned.
             if isinstance(prepared, Bytes):
                 self._prepare(job)
-            elif not job.is_over:
+            elif not (job.is_over or isinstance(prepared, _Bundle)):
                 batch[job] = prepared
-            if batch and (lane.ready.empty() or len(batch) == self._max_batch):
+            is_bundle = isinstance(prepared, _Bundle)
+            if batch and (is_bundle or lane.ready.empty() or len(batch) == self._max_batch):
                 self._run(lane, batch)
                 batch = {}
+            if is_bundle and not job.is_over:
+                self._run(lane, {job: prepared})
 
     def _next(self, lane: _Lane) -> Job | None:
         while True:
@@ -172,13 +197,19 @@ class Batcher:
         self._waiting.difference_update(batch)
         for job in batch:
             job.lap("queue")
-        answers = self._infer(list(batch.values()))
+        match list(batch.values()):
+            case [_Bundle(requests)]:
+                answers = [self._infer_bundle(requests)]
+            case requests:
+                answers = self._infer(requests)
         lane.running = False
         for job in batch:
             job.lap("infer")
         if len(batch) == 1 and lane.ready.empty() and not isinstance(answers[0], Refusal):
             job.reply_at_once(job, answers[0])  # This thread has nothing else to do.
-        self._loop.call_soon_threadsafe(self._settle_batch, list(zip(batch, answers, strict=True)))
+        self._loop.call_soon_threadsafe(
+            self._settle_batch, list(zip(batch, answers, strict=True)), len(requests)
+        )
         self._failures = self._failures + 1 if all(answer is _FAILED for answer in answers) else 0
         if self._failures >= _FAILURES_BEFORE_CHECK or self.broken:
             self._check_policy()
@@ -193,6 +224,15 @@ class Batcher:
             self.broken = True
         else:
             self.broken = False
+
+    def _infer_bundle(self, requests: list[bytes]) -> Answer:
+        """The protocol's error ends a conversation, so one refusal stands for all."""
+        try:
+            prepared = [self._prepared(wire.unpack(request, writable=False)) for request in requests]
+        except Exception as error:
+            return refusal_for(error)
+        answers = self._infer(prepared)
+        return next((each for each in answers if isinstance(each, Refusal)), {wire.BATCH_KEY: answers})
 
     def _infer(self, prepared: list[Any]) -> list[Answer]:
         try:

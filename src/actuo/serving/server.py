@@ -96,6 +96,7 @@ class PolicyServer:
         hooks: dict[str, Any] = {
             "create_connection": partial(Connection, self._connections),
             "process_request": self._screen,
+            "process_response": self._advertise,
             "handler": self._converse,
         }
         with self._explaining_the_port():
@@ -159,6 +160,11 @@ class PolicyServer:
             return refuse("connections", HTTPStatus.SERVICE_UNAVAILABLE, text)
         self._connections.admit(connection)
         return None
+
+    def _advertise(self, _connection: Connection, _request: Request, response: Response) -> None:
+        """Not in the metadata, which is the policy's own and must match among replicas."""
+        if response.status_code == HTTPStatus.SWITCHING_PROTOCOLS:
+            response.headers[wire.MAX_BATCH_HEADER] = str(self._settings.max_batch)
 
     async def _converse(self, connection: Connection) -> None:
         await Conversation(connection, self._batcher, self._metrics, lambda: self._draining).run(
