@@ -244,6 +244,7 @@ class FusedOperations(Operations):
             "launch_pdl": self._overlap,
             "num_warps": cut.warps,
             "num_stages": cut.stages,
+            "enable_fp_fusion": True,  # Triton 3.9 warns that this will no longer be its default.
         }
 
 
