@@ -14,8 +14,8 @@ class Bench:
     cases: Annotated[Positional[tuple[str, ...]], arg(metavar="CASE")] = ()
     """Data: warm, first-pass, streaming, recording, scaling*, collect, fast. Policies: inference,
     inference-large*, diffusion, decoding, pi05*. Training: train-diffusion*, train-pi05*, train-lora*.
-    Server: overhead, fleet, soak*. Control: tracking, tick, hostile*, running. And commands, startup. By
-    default all but the long ones (*)."""
+    Server: overhead, fleet, soak*. Control: tracking, tick, hostile*, running. And commands, startup,
+    absent*. By default all but the long ones (*)."""
     data: Annotated[tuple[str, ...], arg(metavar="DATA")] = ()
     """Datasets with a camera; LeRobot reads only v3.0. By default, made-up video at 96x96 and 640x480.
     With --policy, `inference` shows it the first frame."""
@@ -24,7 +24,8 @@ class Bench:
     history: int = 2
     """Frames in each training sample."""
     policy: str | None = None
-    """A run folder for `inference` and `fleet`, in place of the presets with random weights."""
+    """A run folder for `inference` and `fleet`, in place of the presets with random weights; or the
+    two-level policy for `absent`."""
     sequences: int = 300
     """Target sequences for `hostile`."""
     json: FlagCreatePairsOff[bool] = False

@@ -23,6 +23,8 @@ from actuo.tokens import SiglipTokeniser
 from actuo.weights import read_tensors, shapes_only, write_tensors
 
 DESCRIPTION = "high_level.json"
+# As multiples of the least match: one that needs no second look, and the least for half of a name.
+_SURE_MATCH, _HALF_MATCH = 4 / 3, 1 / 2
 
 
 @dataclass(frozen=True)
@@ -65,8 +67,9 @@ class HighLevel(nn.Module):
         squares = squares_around(picture, boxes).to(self._device)
         for quarters in (0, 2) if self.turner else (0, 2, 1, 3):  # Further turns, until a label matches.
             matches = self.match(squares, [name], quarters)[:, 0]
-            if matches.max() >= self.description.least_match:
-                return boxes[int(matches.argmax())]
+            best = int(matches.argmax())
+            if self._bears(squares[best : best + 1], name, float(matches[best]), quarters):
+                return boxes[best]
         return None
 
     def match(self, squares: Tensor, names: Sequence[str], quarters: int = 0) -> Tensor:
@@ -81,6 +84,20 @@ class HighLevel(nn.Module):
             others = self.reader.crops(upright(squares[doubted], turns[doubted] + math.pi, self.reader.size))
             matches[doubted] = matches[doubted].maximum(others @ named)
         return matches
+
+    def _bears(self, square: Tensor, name: str, match: float, quarters: int) -> bool:
+        """Whether a label that has this `match` with a name is that thing's.
+
+        The brand or the goods alone can give a fair match, so each half of the name must then be there too. A
+        reader from scratch has never met half a name.
+        """
+        least, words = self.description.least_match, name.split()
+        if match < least:
+            return False
+        if match >= _SURE_MATCH * least or len(words) < 2 or self.description.siglip is None:
+            return True
+        halves = [" ".join(half) for half in (words[: len(words) // 2], words[len(words) // 2 :])]
+        return bool(self.match(square, halves, quarters).min() >= _HALF_MATCH * least)
 
     @property
     def _device(self) -> torch.device:
