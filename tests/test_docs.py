@@ -23,7 +23,7 @@ from actuo.cli import COMMANDS, parse
 # Added to a page's commands. Of an option that is given twice, the last counts.
 SMALLER = {
     "demo": ["--demonstrations", 3, "--steps", 4, "--episodes", 1],
-    "train": ["--steps", 300, "--batch-size", 32],
+    "train": ["--steps", 600, "--batch-size", 32],
     "eval": ["--episodes", 1],
     "run": ["--seconds", 0.5],
 }
