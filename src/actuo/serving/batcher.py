@@ -174,11 +174,11 @@ class Batcher:
         batch: dict[Job, Any] = {}
         while job := self._next(lane):
             prepared = job.content  # Read first: the loop clears it if the job is abandoned.
+            is_bundle = isinstance(prepared, _Bundle)
             if isinstance(prepared, Bytes):
                 self._prepare(job)
-            elif not (job.is_over or isinstance(prepared, _Bundle)):
+            elif not (job.is_over or is_bundle):
                 batch[job] = prepared
-            is_bundle = isinstance(prepared, _Bundle)
             if batch and (is_bundle or lane.ready.empty() or len(batch) == self._max_batch):
                 self._run(lane, batch)
                 batch = {}
