@@ -1,8 +1,10 @@
 import json
 import shutil
+from itertools import groupby
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from dataset_writers import (
     CAMERA,
@@ -20,7 +22,7 @@ from dataset_writers import (
 
 from actuo.data import stored
 from actuo.data.describe import describe
-from actuo.data.formats import open_dataset
+from actuo.data.formats import open_dataset, parquet
 from actuo.data.formats.lerobot_meta import dimension_names
 from actuo.errors import ActuoError
 
@@ -190,6 +192,37 @@ def test_subtasks_by_annotation(tmp_path):
         "lift",
         "lift",
     ]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_dropping_repeated_rows_loses_no_value_and_adds_none(tmp_path, monkeypatch, seed):
+    monkeypatch.setattr(parquet, "_BATCH_BYTES", 200)
+    generator = np.random.default_rng(seed)
+    kinds = [None, [], *([{"content": f"text {n}"}] * n for n in range(1, 5))]
+    rows = [kinds[kind] for kind in generator.integers(6, size=30) for _ in range(generator.integers(1, 12))]
+    pq.write_table(pa.table({"notes": rows}), tmp_path / "table.parquet", row_group_size=40)
+    for start, last in np.sort(generator.integers(len(rows), size=(30, 2))).tolist():
+        read = parquet.read_without_repeats(tmp_path / "table.parquet", "notes", start, last + 1).to_pylist()
+        assert [row for row, _ in groupby(read)] == [row for row, _ in groupby(rows[start : last + 1])]
+
+
+def test_annotations_that_every_row_repeats_are_held_once(tmp_path):
+    pq.write_table(pa.table({"notes": [[{"content": "reach"}] * 20] * 500}), tmp_path / "table.parquet")
+    assert len(parquet.read_without_repeats(tmp_path / "table.parquet", "notes", 0, 500)) == 1
+
+
+def test_the_cameras_of_a_large_row_group_are_read_once(tmp_path, monkeypatch):
+    monkeypatch.setattr(parquet, "_RECENT_BYTES", 1)
+    reads, read = [], pq.ParquetFile.read_row_group
+    monkeypatch.setattr(pq.ParquetFile, "read_row_group", lambda *a, **k: reads.append(a) or read(*a, **k))
+    pq.write_table(pa.table({"left": [b"a", b"b"], "right": [b"c", b"d"]}), tmp_path / "table.parquet")
+    tables = [
+        next(parquet.read_rows(tmp_path / "table.parquet", [name], row, row + 1))
+        for row in range(2)
+        for name in ("left", "right")
+    ]
+    assert [table[0][0].as_py() for table in tables] == [b"a", b"c", b"b", b"d"]
+    assert len(reads) == 2
 
 
 @pytest.mark.parametrize("held", ["2:3", " 2 : 3", "2:", "[2:3]", "2:3, 7:9", ["2:3"], [2], [2, 5, 7]])

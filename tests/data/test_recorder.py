@@ -1,15 +1,17 @@
 import json
+import shutil
 import threading
 import time
 import tracemalloc
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
 from actuo import ActuoError, Recorder, open_dataset
-from actuo.data.recording import encoder, folder
+from actuo.data.recording import encoder, folder, statistics, tables
 from actuo.data.recording.statistics import QUANTILES, Summary
 from actuo.embodiment import Camera, Embodiment, Part
 from actuo.schema import from_plain
@@ -98,13 +100,63 @@ def test_saving_touches_no_earlier_episode(tmp_path):
         for _ in range(3):
             record(recorder, range(600))
     size = (tmp_path / folder.SUMMARIES).stat().st_size
-    for file in tmp_path.rglob("file-*"):
+    for file in tmp_path.glob("[dv]*/**/file-*"):
         file.unlink()
     with Recorder(tmp_path) as recorder:
         record(recorder, range(600))
-    assert {file.stem for file in tmp_path.rglob("file-*")} == {"file-003"}
+    assert {file.stem for file in tmp_path.glob("[dv]*/**/file-*")} == {"file-003"}
     assert (tmp_path / folder.SUMMARIES).stat().st_size == size
     assert meta(tmp_path, "stats")["step"]["count"] == [2400]
+
+
+def listed_in_files(path):
+    """Each file's episodes, once every row is found to name its own file."""
+    found = []
+    for file in sorted(path.glob("meta/episodes/*/*")):
+        rows = pq.read_table(file).to_pylist()
+        places = {(row["meta/episodes/chunk_index"], row["meta/episodes/file_index"]) for row in rows}
+        assert places == {(int(file.parent.name[-3:]), int(file.stem[-3:]))}
+        found.append([row["episode_index"] for row in rows])
+    return found
+
+
+def test_episodes_are_listed_in_few_files(tmp_path, monkeypatch):
+    monkeypatch.setattr(folder, "_FILES_PER_CHUNK", 4)
+    monkeypatch.setattr(folder, "_LISTED_TOGETHER", 3)
+    for numbers in ([0, 1], [2], [3, 4, 5, 6]):
+        with Recorder(tmp_path, fps=10) as recorder:
+            for number in numbers:
+                record(recorder, [number])
+    assert listed_in_files(tmp_path) == [[0, 1, 2], [3, 4, 5], [6]]
+    assert saved(tmp_path) == [[number] for number in range(7)]
+
+    (tmp_path / "meta/episodes/chunk-001/file-002.parquet").unlink()
+    with pytest.raises(ActuoError, match="list of episodes is not as the recorder left it"):
+        Recorder(tmp_path)
+
+
+def test_a_recording_of_an_earlier_version_continues(tmp_path):
+    root = shutil.copytree(Path(__file__).parents[1] / "training/stored/v0.2.0/data", tmp_path / "data")
+    before = [episode.frame(0) for episode in open_dataset(root).episodes]
+    with Recorder(root) as recorder:
+        recorder.add({key: value for key, value in before[0].items() if key not in folder.BOOKKEEPING})
+        recorder.save_episode()
+    assert listed_in_files(root) == [[0], [1, 2]]
+    actions = [episode.frame(0)["action"] for episode in open_dataset(root).episodes]
+    np.testing.assert_array_equal(actions, [before[number]["action"] for number in (0, 1, 0)])
+
+
+def test_many_subtasks_are_written_in_small_row_groups(tmp_path, monkeypatch):
+    monkeypatch.setattr(tables, "_GROUP_ANNOTATIONS", 100)
+    subtasks = [f"part {number // 7}" for number in range(75)]
+    with Recorder(tmp_path, fps=30) as recorder:
+        for subtask in subtasks:
+            recorder.add({"action": 1.0, "subtask": subtask})
+        recorder.save_episode()
+    assert open_dataset(tmp_path).episodes[0].columns["subtask"].tolist() == subtasks
+    file = pq.ParquetFile(next(tmp_path.glob("data/*/*")))
+    assert [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)] == [9] * 8 + [3]
+    assert {len(row) for row in file.read()["language_persistent"].to_pylist()} == {11}
 
 
 def test_text_holds_until_it_changes(tmp_path):
@@ -306,6 +358,13 @@ def test_quantiles_stay_within_a_small_rank_of_the_true_ones(seed):
     for name, level in QUANTILES.items():
         np.testing.assert_allclose((values[:, :3] <= found[name][:3]).mean(axis=0), level, atol=0.001)
         assert found[name][3:].tolist() == [0, 0.1]
+
+
+def test_statistics_do_not_depend_on_their_blocks(monkeypatch):
+    samples = np.random.default_rng(0).normal(size=(700, 5))
+    whole = Summary.of(samples).to_array()
+    monkeypatch.setattr(statistics, "_BLOCK_VALUES", 1400)
+    np.testing.assert_array_equal(Summary.of(samples).to_array(), whole)
 
 
 def test_statistics_leave_out_what_is_not_finite():

@@ -17,6 +17,7 @@ _IDLE_SHARE = 0.03  # A steady motion takes 1% of its episode to cover 1% of its
 _STILL = 0.01  # Of a dimension's travel.
 _STILL_COMMAND = 0.1  # Wider, as a hand on the controls trembles more than the robot follows.
 _SAME = 1e-4  # Of a dimension's range in the episode.
+_PROBES = 8  # Frames.
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,8 @@ class Signal:
 
     def distance(self, rows: np.ndarray, origin: np.ndarray) -> np.ndarray:
         """[frames]: how far the furthest dimension is from `origin`, as a share of its travel."""
-        return (np.abs(rows - origin.astype(np.float64)) / self.travel).max(axis=1, initial=0)
+        gaps = _gap(rows, origin)
+        return np.divide(gaps, self.travel, out=gaps).max(axis=1, initial=0)
 
 
 class Motion:
@@ -95,13 +97,15 @@ class Motion:
             yield Problem(kind, episode.index, field, message + or_exclude(episode.index))
 
     def _copied_state(self, episode: Episode) -> Iterator[Problem]:
-        action, state = (s.values[episode].astype(np.float64) for s in (self.action, self.state))
-        tolerance = _SAME * np.ptp(action, axis=0)
+        action, state = self.action.values[episode], self.state.values[episode]
+        tolerance = _SAME * _gap(action.max(axis=0), action.min(axis=0))
         moving, copied = tolerance > 0, np.zeros(len(tolerance), dtype=bool)
-        # Comparing means first spares comparing every pair of columns frame by frame.
-        alike = np.abs(action.mean(axis=0)[:, None] - state.mean(axis=0)) <= tolerance[:, None]
-        for a, s in np.argwhere(alike & moving[:, None]):
-            copied[a] = copied[a] or np.abs(action[:, a] - state[:, s]).max() <= tolerance[a]
+        # A few frames rule out most pairs of columns. An action that mostly rests needs its extremes too.
+        spread = np.linspace(0, len(action) - 1, _PROBES, dtype=np.intp)[:, None].repeat(len(moving), axis=1)
+        probes = np.vstack([spread, action.argmin(axis=0), action.argmax(axis=0)])
+        gaps = _gap(np.take_along_axis(action, probes, axis=0)[..., None], state[probes]).max(axis=0)
+        for a, s in np.argwhere((gaps <= tolerance[:, None]) & moving[:, None]):
+            copied[a] = copied[a] or _gap(action[:, a], state[:, s]).max() <= tolerance[a]
         if 2 * copied.sum() <= moving.sum():  # A gripper alone often echoes its command.
             return
         for key, names in self.action.names_by_key(copied).items():
@@ -145,6 +149,12 @@ class Motion:
         )
         field = self.action.parts[0].key
         return [Problem("idle_opening", episode.index, field, message, frames=(0, idle - 1))]
+
+
+def _gap(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """In float64, in which no difference of two float32 overflows."""
+    difference = np.subtract(first, second, dtype=np.float64)
+    return np.abs(difference, out=difference)
 
 
 def _constant_dimensions(signal: Signal, effect: str) -> Iterator[Problem]:

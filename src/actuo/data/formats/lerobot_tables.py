@@ -44,14 +44,14 @@ class Tables:
             for f in parquet.layout(path)[0]
             if f.name not in self.visual and not holds_images(f, False)
         ]
+        annotated = [name for name in names if name in (_ANNOTATIONS, _EVENTS)]
+        names = [name for name in names if name not in annotated]
         columns = Columns(path)
         columns.unread = {f"the depth camera {key!r}" for key in self.depth}
         with reading(path):
             table = pa.concat_tables(parquet.read_rows(path, names, rows.start, rows.stop)).flatten()
             for key, column in zip(table.column_names, table.columns, strict=True):
-                if key in (_ANNOTATIONS, _EVENTS):
-                    columns.unread |= _unread_annotations(key, column.combine_chunks())
-                elif (values := parquet.to_numpy(column.combine_chunks())) is None:
+                if (values := parquet.to_numpy(column.combine_chunks())) is None:
                     columns.left_out[key] = f"its rows in {path} differ in length. Give each the same length."
                 else:
                     is_text = pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
@@ -62,8 +62,11 @@ class Tables:
             self._add_prompt(columns, episode, len(rows))
             if "subtask_index" in columns and self.subtasks():
                 columns[SUBTASK] = self._look_up(columns, "subtask", self.subtasks(), episode)
-            if _ANNOTATIONS in names:
-                self._add_annotated_subtasks(columns, table[_ANNOTATIONS].combine_chunks())
+            for key in annotated:  # Each row may repeat all of the episode's annotations.
+                annotations = parquet.read_without_repeats(path, key, rows.start, rows.stop)
+                columns.unread |= _unread_annotations(key, annotations)
+                if key == _ANNOTATIONS:
+                    self._add_annotated_subtasks(columns, annotations, len(rows))
         return columns
 
     def row_times(self, episode: Listed) -> np.ndarray | None:
@@ -93,14 +96,14 @@ class Tables:
             )
         return as_text(map(texts.get, indices))
 
-    def _add_annotated_subtasks(self, columns: Columns, annotations: pa.Array) -> None:
+    def _add_annotated_subtasks(self, columns: Columns, annotations: pa.Array, length: int) -> None:
         """An annotation of style `subtask` holds from its timestamp until the next one's."""
         if not parquet.is_list(annotations.type) or not len(entries := annotations.flatten()):
             return
         fields = (entries.field(name).to_pylist() for name in ("style", "timestamp", "content"))
         starts = {time: text for style, time, text in zip(*fields, strict=True) if style == "subtask"}
         if starts:
-            times = columns.get("timestamp", np.arange(len(annotations)) / (self.fps or 1)).ravel()
+            times = columns.get("timestamp", np.arange(length) / (self.fps or 1)).ravel()
             order = sorted(starts)
             # Annotations' times are float32, which may round to just after a float64 row's.
             begun = np.searchsorted(np.array(order, np.float32), times.astype(np.float32), side="right")

@@ -1,7 +1,7 @@
 """A LeRobot v3.0 folder that grows by whole episodes.
 
-Each episode gets files of its own, which the format allows. So a saved file is never touched again, and
-saving costs the same however many episodes came before.
+Each episode gets files of its own, which the format allows. So a saved table or video is never touched again,
+and saving costs the same however many episodes came before.
 """
 
 import json
@@ -13,6 +13,7 @@ from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
+import pyarrow as pa
 
 from actuo.data.declared import EMBODIMENT_FILE
 from actuo.data.recording import tables
@@ -20,14 +21,17 @@ from actuo.data.recording.features import BOOKKEEPING, SUBTASKS, TEXT, VIDEO, Fe
 from actuo.data.recording.journal import Journal
 from actuo.data.recording.statistics import Summary
 from actuo.data.recording.take import Take
+from actuo.data.stored import files_under
 from actuo.errors import ActuoError
 
 INFO = "meta/info.json"
 SUMMARIES = "meta/recorder.npz"  # What pooling the statistics needs. Only the recorder writes it.
 _STATISTICS = "meta/stats.json"
 _TASKS = "meta/tasks.parquet"
+_EPISODES = "meta/episodes"
 _FILE = "chunk-{chunk_index:03d}/file-{file_index:03d}"
 _FILES_PER_CHUNK = 1000
+_LISTED_TOGETHER = 100  # Episodes in a file of their list. A save writes one such file; opening reads all.
 _MAX_DIMENSIONS = 1024  # A wider vector is summarised as a whole.
 
 
@@ -39,6 +43,7 @@ class Folder:
     embodiment: dict[str, Any] | None = None
     tasks: Mapping[str, int] = field(default_factory=dict)
     summaries: Mapping[str, Summary] = field(default_factory=dict)
+    last_listed: pa.Table | None = None  # The last file of the list of episodes.
 
     @classmethod
     def empty(cls, fps: float, robot: str | None, embodiment: dict[str, Any] | None) -> "Folder":
@@ -72,9 +77,13 @@ class Folder:
                 else None
             )
             tasks = {task: index for index, task in enumerate(tables.read_tasks(root / _TASKS))}
-            folder = cls(info, embodiment, tasks, summaries)
+            last = files_under(root / _EPISODES, (".parquet",))[-1]
+            listed = tables.read_episodes(last)
+            folder = cls(info, embodiment, tasks, summaries, listed)
             if totals != folder._totals:
                 raise ValueError("its totals are not those that the recorder left")
+            if last != root / _listing_from(folder.episodes - len(listed)):
+                raise ValueError("its list of episodes is not as the recorder left it")
         except (OSError, ValueError, LookupError, TypeError, EOFError, BadZipFile) as error:
             raise ActuoError(
                 f"{root} was changed since it was recorded ({error}). Record to another folder, or to a copy "
@@ -134,9 +143,7 @@ class Folder:
         after = Folder(self.info | totals, self.embodiment, tasks, pooled)
 
         # Each file is moved into place after those that it refers to, so that a reader never misses one.
-        chunk, number = divmod(self.episodes, _FILES_PER_CHUNK)
-        place = {"chunk_index": chunk, "file_index": number}
-        file = _FILE.format(**place)
+        file = _FILE.format(**_place(self.episodes))
         drafts = {f"videos/{key}/{file}.mp4": encoder.path for key, encoder in take.encoders.items()}
 
         def draft(target: str) -> Path:
@@ -148,7 +155,11 @@ class Folder:
         tables.write_frames(
             draft(f"data/{file}.parquet"), table, take.subtasks if self.has_subtasks else None
         )
-        tables.write_episode(draft(f"meta/episodes/{file}.parquet"), self._row(take, place, summaries))
+        earlier = self.last_listed if len(self.last_listed or ()) < _LISTED_TOGETHER else None
+        first = self.episodes - len(earlier or ())
+        listed = tables.write_episodes(
+            draft(_listing_from(first)), earlier, self._row(take, first, summaries)
+        )
         if self.embodiment and not self.episodes:
             draft(EMBODIMENT_FILE).write_text(json.dumps(self.embodiment, indent=2))
         with draft(SUMMARIES).open("wb") as archive:
@@ -157,7 +168,7 @@ class Folder:
         draft(_STATISTICS).write_text(json.dumps(self._statistics(pooled, after.info["total_frames"])))
         draft(INFO).write_text(json.dumps(after.info, indent=2))
         journal.commit(drafts)
-        return after
+        return replace(after, last_listed=listed)
 
     def _bookkeeping(self, task_indices: Sequence[int]) -> dict[str, np.ndarray]:
         steps = np.arange(len(task_indices))
@@ -188,8 +199,8 @@ class Folder:
             statistics[key] = named | {"count": [frames]}
         return statistics
 
-    def _row(self, take: Take, place: Mapping[str, int], summaries: Mapping[str, Summary]) -> dict[str, Any]:
-        """The episode's entry in the table of episodes."""
+    def _row(self, take: Take, first: int, summaries: Mapping[str, Summary]) -> dict[str, Any]:
+        """The episode's entry in the table of episodes, in the file that begins with episode `first`."""
         row = {
             "episode_index": self.episodes,
             "tasks": list(dict.fromkeys(take.prompts)),
@@ -197,7 +208,8 @@ class Folder:
             "dataset_from_index": self.info["total_frames"],
             "dataset_to_index": self.info["total_frames"] + len(take),
         }
-        for holder in ("data", "meta/episodes", *(f"videos/{key}" for key in take.encoders)):
+        for holder in ("data", _EPISODES, *(f"videos/{key}" for key in take.encoders)):
+            place = _place(first if holder == _EPISODES else self.episodes)
             row |= {f"{holder}/{name}": number for name, number in place.items()}
         for key in take.encoders:
             row[f"videos/{key}/from_timestamp"] = 0.0
@@ -205,3 +217,13 @@ class Folder:
         for key, named in self._statistics(summaries, len(take)).items():
             row |= {f"stats/{key}/{name}": values for name, values in named.items()}
         return row
+
+
+def _listing_from(episode: int) -> str:
+    return f"{_EPISODES}/{_FILE.format(**_place(episode))}.parquet"
+
+
+def _place(episode: int) -> dict[str, int]:
+    """The numbers of a file that begins with this episode."""
+    chunk, file = divmod(episode, _FILES_PER_CHUNK)
+    return {"chunk_index": chunk, "file_index": file}

@@ -7,6 +7,7 @@ import numpy as np
 
 QUANTILES = {"q01": 0.01, "q10": 0.10, "q50": 0.50, "q90": 0.90, "q99": 0.99}
 CLUSTERS = 512
+_BLOCK_VALUES = 1 << 20  # Summarising takes a dozen copies, so dimensions go in blocks of about this size.
 
 
 class Moments(NamedTuple):
@@ -34,6 +35,12 @@ class Summary:
     @classmethod
     def of(cls, samples: np.ndarray) -> "Summary":
         """Summarises the finite values of `samples` [count, dimensions]."""
+        width = max(1, _BLOCK_VALUES // max(1, len(samples)))
+        blocks = (samples[:, first : first + width] for first in range(0, samples.shape[1], width))
+        return cls.from_array(np.vstack([cls._of_block(block).to_array() for block in blocks]))
+
+    @classmethod
+    def _of_block(cls, samples: np.ndarray) -> "Summary":
         values = np.sort(np.array(samples.T, dtype=np.float64, order="C"))
         finite = np.isfinite(values)
         values[~finite] = 0

@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 
 from actuo.data.recording.features import SUBTASKS
 
+_GROUP_ANNOTATIONS = 1 << 18  # The most in one row group, which is what a writer or reader holds at once.
 _ANNOTATION = pa.struct(
     [
         ("role", pa.string()),
@@ -35,14 +36,29 @@ def write_frames(
     path: Path, columns: Mapping[str, np.ndarray], subtasks: Sequence[str | None] | None
 ) -> None:
     """`columns` are [frames, ...]; `subtasks` has one entry per frame."""
-    arrays = {key: _to_arrow(values) for key, values in columns.items()}
-    if subtasks is not None:
-        arrays[SUBTASKS] = _annotations(subtasks, columns["timestamp"].ravel())
-    _write(path, pa.table(arrays))
+    table = pa.table({key: _to_arrow(values) for key, values in columns.items()})
+    if subtasks is None:
+        _write(path, table)
+        return
+    # The format has every row list all of the episode's subtasks, so the row groups share one block of them.
+    starts = _subtask_starts(subtasks, columns["timestamp"].ravel())
+    rows = min(len(table), max(1, _GROUP_ANNOTATIONS // max(1, len(starts))))
+    block = pa.array([starts], pa.list_(_ANNOTATION)).take(np.zeros(rows, dtype=np.int64))
+    annotations = pa.chunked_array([block[: len(table) - row] for row in range(0, len(table), rows)])
+    _write(path, table.append_column(SUBTASKS, annotations), rows)
 
 
-def write_episode(path: Path, row: Mapping[str, object]) -> None:
-    _write(path, pa.table({key: [value] for key, value in row.items()}))
+def write_episodes(path: Path, earlier: pa.Table | None, row: Mapping[str, object]) -> pa.Table:
+    """Writes and gives the `earlier` rows and this one."""
+    table = pa.Table.from_pylist([row], None if earlier is None else earlier.schema)
+    if earlier is not None:
+        table = pa.concat_tables([earlier, table]).combine_chunks()
+    _write(path, table)
+    return table
+
+
+def read_episodes(path: Path) -> pa.Table:
+    return pq.read_table(path)
 
 
 def write_tasks(path: Path, tasks: Sequence[str]) -> None:
@@ -54,9 +70,9 @@ def read_tasks(path: Path) -> list[str]:
     return pq.read_table(path)["task"].to_pylist()
 
 
-def _write(path: Path, table: pa.Table) -> None:
+def _write(path: Path, table: pa.Table, group_rows: int | None = None) -> None:
     with path.open("wb") as file:
-        pq.write_table(table, file, write_statistics=["episode_index"])
+        pq.write_table(table, file, group_rows, write_statistics=["episode_index"])
 
 
 def _to_arrow(values: np.ndarray) -> pa.Array:
@@ -67,12 +83,10 @@ def _to_arrow(values: np.ndarray) -> pa.Array:
     return array
 
 
-def _annotations(subtasks: Sequence[str | None], timestamps: np.ndarray) -> pa.Array:
-    """Every row lists all of the episode's subtasks, each with the time at which it starts."""
+def _subtask_starts(subtasks: Sequence[str | None], timestamps: np.ndarray) -> list[dict[str, object]]:
     texts = [subtask or "" for subtask in subtasks]
-    starts = [
+    return [
         {"role": "assistant", "content": text, "style": "subtask", "timestamp": time}
         for before, text, time in zip(["", *texts], texts, timestamps.tolist(), strict=False)
         if text != before
     ]
-    return pa.array([starts], pa.list_(_ANNOTATION)).take(np.zeros(len(texts), dtype=np.int64))
