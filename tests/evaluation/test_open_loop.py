@@ -4,12 +4,14 @@ from synthetic import random_episodes, run, write_zarr
 
 import actuo
 from actuo.embodiment import Embodiment, Part
+from actuo.evaluation import open_loop, reports
 from actuo.evaluation.action_errors import action_errors
 from actuo.evaluation.open_loop import evaluate_on_data
 from actuo.training.sources import open_sources
 
 
-def test_errors_are_those_of_a_plain_loop_over_the_held_out_episode(camera_run):
+def test_errors_are_those_of_a_plain_loop_over_the_held_out_episode(camera_run, monkeypatch):
+    monkeypatch.setattr(open_loop, "_BLOCK", 4)
     folder, data = camera_run
     [source] = open_sources([str(data)])
     result = evaluate_on_data(actuo.load_policy(folder), actuo.open_dataset(data))
@@ -26,6 +28,21 @@ def test_errors_are_those_of_a_plain_loop_over_the_held_out_episode(camera_run):
         assert [row["error"][name] for row in result.summary["dimensions"]] == pytest.approx(
             expected, rel=1e-5
         )
+
+
+@pytest.mark.parametrize(
+    ("frames", "size", "plotted", "caption"),
+    [(10, 2, 10, "Frame"), (1000, 4, 256, "Frame, of 1,000 (the first 3 of 4 dimensions)")],
+)
+def test_the_plot_puts_each_chunk_at_its_frames(monkeypatch, frames, size, plotted, caption):
+    monkeypatch.setattr(reports, "figure_uri", lambda figure: figure)
+    monkeypatch.setattr(reports, "_PLOTTED_DIMENSIONS", 3)
+    due = np.arange(frames)[:, None, None] + np.arange(4)[:, None] + np.zeros(size)
+    figure = reports._plot_replay(open_loop.Replay(0, due[:, 0], due), list("abcd"[:size]))
+    assert (len(figure.axes), figure.get_supxlabel()) == (min(size, 3), caption)
+    for line in figure.axes[-1].lines:
+        drawn = line.get_xydata()[np.isfinite(line.get_xdata())]
+        assert drawn.tolist() == [[frame, frame] for frame in range(plotted)]
 
 
 def test_trained_episodes_are_recognised_in_a_dataset_that_has_grown(camera_run, tmp_path):

@@ -22,6 +22,8 @@ from actuo.executor import History
 from actuo.interface import Policy
 from actuo.progress import progress
 
+_BLOCK = 1024  # Frames whose chunks are scored at once.
+
 
 @dataclass(frozen=True)
 class Replay:
@@ -93,7 +95,8 @@ def _replay(predictor: "_Predictor", reading: _Reading, unseen: Sequence[Episode
     table = Table(unseen, robot)
     reference = Table(trained, robot) if trained else table
     others = sorted({*table.prompts, *reference.prompts})
-    swaps = dict(zip(others, others[1:] + others[:1], strict=True))
+    far = len(others) // 2  # Neighbours in the alphabet often differ in a last word alone.
+    swaps = dict(zip(others, others[far:] + others[:far], strict=True))
     rewordings: dict[str, dict[str, str]] = {"policy": {}} | (
         {"swapped_prompt": swaps} if len(swaps) > 1 else {}
     )
@@ -114,13 +117,24 @@ def _replay(predictor: "_Predictor", reading: _Reading, unseen: Sequence[Episode
             guesses = {name: chunks[1:] for name, chunks in predicted.items()}
             guesses |= {"mean_action": mean, "repeated_action": table.actions[rows - 1, None]}
             for name, guess in guesses.items():
-                errors = action_errors(robot, guess, table.actions[future])
-                sums[name].append((errors * real[..., None]).sum(axis=0))
+                sums[name].append(_summed_errors(robot, guess, table.actions, future, real))
             counts.append(real.sum(axis=0))
     summary = {"embodiment": reading.embodiment.name, "horizon": horizon, "episodes": len(unseen)}
     summary |= {"episode_indices": [episode.index for episode in unseen], **_summarise(robot, sums, counts)}
     summary["subtask_accuracy"] = _subtask_accuracy(table, subtasks) if predictor.decodes_subtasks else None
     return DataResult(robot, replays, summary)
+
+
+def _summed_errors(
+    robot: Embodiment, guess: np.ndarray, actions: np.ndarray, future: np.ndarray, real: np.ndarray
+) -> np.ndarray:
+    """[horizon, dimensions], against those of the rows `future` [frames, horizon] that are `real`."""
+    guess = np.broadcast_to(guess, (*future.shape, actions.shape[1]))
+    sums = []
+    for block in (slice(first, first + _BLOCK) for first in range(0, len(future), _BLOCK)):
+        errors = action_errors(robot, guess[block], actions[future[block]])
+        sums.append((errors * real[block, :, None]).sum(axis=0))
+    return np.sum(sums, axis=0)
 
 
 def _subtask_accuracy(table: Table, decoded: Sequence[str]) -> float | None:

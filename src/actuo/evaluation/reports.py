@@ -19,6 +19,8 @@ if TYPE_CHECKING:  # Either kind of evaluation works without the other's librari
 Curves = Mapping[str, tuple[Sequence[float], Sequence[float]]]  # Steps and values, by name.
 
 _COLOURS = {"policy": BLUE, "swapped_prompt": RED, "mean_action": GREY, "repeated_action": ORANGE}
+_PLOTTED_CHUNKS = 64  # More would run together.
+_PLOTTED_DIMENSIONS = 32
 
 
 def write_task_report(
@@ -133,17 +135,24 @@ def _plot_error_by_step(errors: Mapping[str, list[float]]) -> str:
 
 
 def _plot_replay(replay: "Replay", names: list[str]) -> str:
-    frames, horizon, _ = replay.predicted.shape
-    columns = 1 if len(names) < 3 else 2 if len(names) < 17 else 4
-    rows = math.ceil(len(names) / columns)
-    steps = np.arange(0, frames, horizon)[:, None] + np.arange(horizon)
-    chunks = np.where((steps < frames)[..., None], replay.predicted[::horizon], np.nan)
+    """The start of a long episode, and the first dimensions of a wide action."""
+    chunks = replay.predicted[:: replay.predicted.shape[1]][:_PLOTTED_CHUNKS]
+    count, horizon, size = chunks.shape
+    recorded, shown = replay.recorded[: count * horizon], names[:_PLOTTED_DIMENSIONS]
+    # All chunks are one line, with a gap after each.
+    steps = horizon * np.arange(count)[:, None] + np.append(np.arange(horizon), np.nan)
+    steps = np.where(steps < len(recorded), steps, np.nan).ravel()
+    predicted = np.pad(chunks, ((0, 0), (0, 1), (0, 0))).reshape(-1, size)
+    columns = 1 if len(shown) < 3 else 2 if len(shown) < 17 else 4
+    rows = math.ceil(len(shown) / columns)
     with new_figure(9, 1.35 * rows + 0.6) as figure:
-        for column, name in enumerate(names):
+        for column, name in enumerate(shown):
             axes: Any = figure.add_subplot(rows, columns, column + 1, title=name)
-            [recorded] = axes.plot(replay.recorded[:, column], color=GREY, lw=1.6)
-            predicted = axes.plot(steps.T, chunks[..., column].T, ".-", color=BLUE, lw=1, ms=4, markevery=[0])
+            axes.plot(recorded[:, column], color=GREY, lw=1.6)
+            axes.plot(steps, predicted[:, column], ".-", color=BLUE, lw=1, ms=4, markevery=horizon + 1)
         labels = ["Recorded", "Predicted chunks, each starting at a dot"]
-        figure.legend([recorded, predicted[0]], labels, loc="outside upper center", ncols=2)
-        figure.supxlabel("Frame", fontsize=9)
+        figure.legend(axes.lines, labels, loc="outside upper center", ncols=2)
+        caption = "Frame" + (f", of {len(replay.recorded):,}" if len(recorded) < len(replay.recorded) else "")
+        caption += f" (the first {len(shown)} of {size} dimensions)" if len(shown) < size else ""
+        figure.supxlabel(caption, fontsize=9)
         return figure_uri(figure)
