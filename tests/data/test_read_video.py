@@ -1,5 +1,6 @@
 from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
+from unittest.mock import Mock
 
 import av
 import numpy as np
@@ -149,6 +150,15 @@ def test_a_replaced_file_is_read_afresh(tmp_path):
         write_video(tmp_path / "new.mp4", numbered(range(first, first + 4)), **h264(B_FRAMES))
         (tmp_path / "new.mp4").replace(tmp_path / "a.mp4")
         assert shown(source.read(1, 2)) == [first + 1]
+
+
+def test_checking_a_video_without_decoding_opens_it_once(tmp_path, monkeypatch):
+    write_video(tmp_path / "a.mp4", numbered(range(4)), **h264(B_FRAMES))
+    monkeypatch.setattr(av, "open", opening := Mock(wraps=av.open))
+    assert list(VideoFile(tmp_path / "a.mp4").clip(4).read(0, 0)) == []
+    assert opening.call_count == 1
+    with pytest.raises(ActuoError, match="cannot be paired"):
+        list(VideoFile(tmp_path / "a.mp4").clip(5).read(0, 0))
 
 
 def test_a_playlist_named_as_a_video_is_not_followed(tmp_path):

@@ -123,6 +123,8 @@ class VideoFrames(FrameSource):
     def read(self, start: int, stop: int) -> Iterator[np.ndarray]:
         self.check_range(start, stop, self.length)
         stamp, index, positions = self._file.locate(self)
+        if start == stop:
+            return
         with reading(self.location), _decoders.borrow(stamp) as decoder:
             for position in positions[start:stop]:
                 yield decoder.frame(index, position)
