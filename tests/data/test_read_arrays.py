@@ -86,6 +86,36 @@ def test_hdf5_faults_are_named(tmp_path, key, options, message):
         all_frames((dataset := open_dataset(path)).episodes[0], describe(dataset).cameras[0].key)
 
 
+def test_hdf5_arrays_are_those_that_h5py_visits_and_reads(tmp_path):
+    with h5py.File(tmp_path / "other.hdf5", "w") as file:
+        file["secret"] = np.ones(4)
+    with h5py.File(tmp_path / "demos.hdf5", "w", track_order=True) as file:
+        demo = file.create_group("data/demo_0", track_order=True)
+        for number, dtype in enumerate(("?", "u1", ">i4", "f2", ">f8", "c8", h5py.enum_dtype({"a": 1}))):
+            demo[f"obs/é/{number}"] = np.eye(4).astype(dtype)
+        demo.create_dataset("actions", (4, 2), "f4", chunks=(2, 2), compression="gzip", fillvalue=7)[0] = 1
+        demo["twin"], demo["obs/loop"], demo["empty"] = demo["actions"], demo, h5py.Empty("f4")
+        demo["soft"] = h5py.SoftLink("/data/demo_0/actions")
+        demo["external"] = h5py.ExternalLink("other.hdf5", "/secret")
+        visited = []
+        demo.visit(visited.append)
+        expected = {key: demo[key][()] for key in visited if getattr(demo[key], "shape", None)}
+    [episode] = open_dataset(tmp_path / "demos.hdf5").episodes
+    assert list(episode.columns) == list(expected)
+    assert not episode.left_out
+    for key, values in expected.items():
+        np.testing.assert_array_equal(episode.columns[key], values, strict=True)
+
+
+def test_a_virtual_hdf5_array_is_refused(tmp_path):
+    layout = h5py.VirtualLayout((4,), "f4")
+    layout[:] = h5py.VirtualSource("other.hdf5", "secret", (4,))
+    with h5py.File(tmp_path / "episode.hdf5", "w") as file:
+        file.create_virtual_dataset("action", layout)
+    with pytest.raises(ActuoError, match="stored in other files"):
+        open_dataset(tmp_path)
+
+
 def test_an_hdf5_image_past_the_limit_is_refused(tmp_path):
     with h5py.File(tmp_path / "episode.hdf5", "w") as file:
         file["action"] = np.ones((2, 2))

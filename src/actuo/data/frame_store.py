@@ -16,6 +16,7 @@ import numpy as np
 
 from actuo.data.cache import BUDGET_VARIABLE, FOLDER_VARIABLE, Cache, entry_name
 from actuo.data.dataset import Episode, FrameSource
+from actuo.data.frames import recent_blocks
 from actuo.data.stored import key_of
 from actuo.errors import ActuoError
 from actuo.images import Framing, fit_image
@@ -55,6 +56,7 @@ class FrameStore:
         self._pieces = [piece for pieces in map_on_cores(cut, episodes) for piece in pieces]
         self._first_rows = np.cumsum([0] + [piece.stop - piece.start for piece in self._pieces])
         self._uncached = self._fill(advance)
+        recent_blocks.clear()  # They would take up memory for the whole run.
 
     @property
     def streams(self) -> bool:

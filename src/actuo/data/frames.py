@@ -2,19 +2,72 @@
 
 import hashlib
 import io
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+import math
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from functools import partial
+from typing import Protocol
 
 import numpy as np
 from PIL import Image
 
 from actuo.data.dataset import FrameSource
+from actuo.data.pool import RecentArrays
 from actuo.data.stored import key_of, reading
 from actuo.errors import ActuoError
 from actuo.images import as_hwc, as_uint8, check_pixel_count
 
-_BLOCK_VALUES = 1 << 23  # Bounds the memory of one read.
+_READ_BYTES = 8 << 20  # Bounds the memory of one read, unless a single block is larger.
+_BLOCK_BYTES = 96 << 20  # 100 frames of 640 × 480 fit.
 _IMAGE_FORMATS = ("JPEG", "PNG", "WEBP", "BMP")
+
+recent_blocks = RecentArrays(max_count=64, max_bytes=8 * _BLOCK_BYTES)  # Eight cameras can be read in turn.
+
+
+class ChunkedArray(Protocol):
+    """An array in a file, where reading one row unpacks the `chunk_rows` that are stored with it."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype: ...
+
+    @property
+    def chunk_rows(self) -> int: ...
+
+    def __getitem__(self, rows: slice) -> np.ndarray: ...
+
+    def version(self, rows: range, /) -> Hashable:
+        """Identifies the array, and the files that hold these rows as they are now."""
+
+
+def read_rows(array: ChunkedArray, start: int, stop: int) -> Iterator[np.ndarray]:
+    """Views of the rows, or of fewer if the array ends early.
+
+    Rows are unpacked in blocks: those of one chunk, or a share of them if they are too many to keep. A block
+    is kept once a second read wants a part of it. Until then only the part is taken, which costs less.
+    """
+    row_bytes, chunk_rows = math.prod(array.shape[1:]) * array.dtype.itemsize, array.chunk_rows
+    while start < stop:
+        block = _block_around(start, chunk_rows, max(1, _BLOCK_BYTES // row_bytes), array.shape[0])
+        if start == block.start and block.stop <= stop:
+            whole_chunks = min(stop - start, _READ_BYTES // row_bytes) // chunk_rows
+            end, kept = max(block.stop, start + whole_chunks * chunk_rows), None
+        else:
+            end = min(block.stop, stop)
+            unpack = partial(array.__getitem__, slice(block.start, block.stop))
+            kept = recent_blocks.get((array.version(block), block), len(block) * row_bytes, unpack)
+        rows = array[start:end] if kept is None else kept[start - block.start : end - block.start]
+        yield from rows
+        if len(rows) < end - start:
+            return
+        start = end
+
+
+def _block_around(row: int, chunk_rows: int, max_rows: int, length: int) -> range:
+    chunk_start = row - row % chunk_rows
+    start = row - (row - chunk_start) % max_rows
+    return range(start, min(start + max_rows, chunk_start + chunk_rows, length))
 
 
 def looks_like_images(shape: tuple[int, ...]) -> bool:
@@ -48,7 +101,7 @@ class ArrayFrames(FrameSource):
 
     def __init__(
         self,
-        array: Any,
+        array: ChunkedArray | np.ndarray,
         offset: int,
         location: str,
         length: int | None = None,
@@ -64,15 +117,15 @@ class ArrayFrames(FrameSource):
         self.check_range(start, stop, self._length)
         _, height, width = sorted(self._array.shape[1:])
         check_pixel_count(height, width, self.location)
-        block = max(1, _BLOCK_VALUES // (3 * height * width))
-        for first in range(start, stop, block):
-            last = min(first + block, stop)
+        array, first, last = self._array, self._offset + start, self._offset + stop
+        frames = iter(array[first:last]) if isinstance(array, np.ndarray) else read_rows(array, first, last)
+        for row in range(start, stop):
             with reading(self.location):
-                frames = self._array[self._offset + first : self._offset + last]
-            if len(frames) != last - first:
-                raise ActuoError(f"{self.location} ends at frame {first + len(frames)} of {stop}.")
-            for frame in frames:
-                yield as_uint8(as_hwc(frame, self.location), self.location)
+                frame = next(frames, None)
+            if frame is None:
+                raise ActuoError(f"{self.location} ends at frame {row} of {stop}.")
+            # A view would share its pixels with later reads, and keep its whole block in memory.
+            yield as_uint8(as_hwc(frame.copy(), self.location), self.location)
 
     def content_key(self) -> str:
         return key_of(self._stored_key(), self._offset, self._length)

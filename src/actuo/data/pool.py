@@ -1,10 +1,13 @@
-"""Keeps a bounded number of costly handles, such as decoders, open between reads."""
+"""Keeps what is costly to make between reads, within bounds: open decoders, and unpacked arrays."""
 
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Generic, Protocol, TypeVar
+
+import numpy as np
 
 from actuo.data.stored import Stamp
 
@@ -60,3 +63,44 @@ class Pool(Generic[H]):
             oldest = self._idle.pop(0) if len(self._idle) > self._limit else None
         if oldest:
             oldest[1].close()
+
+
+@dataclass
+class _Slot:
+    size: int
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    values: np.ndarray | None = None
+
+
+class RecentArrays:
+    """Keeps arrays that are asked for repeatedly, up to a number of them and of bytes. Thread-safe."""
+
+    def __init__(self, max_count: int, max_bytes: int) -> None:
+        self._max_count = max_count
+        self._max_bytes = max_bytes
+        self._reset()
+        if hasattr(os, "register_at_fork"):  # A child would wait for ever on a lock of its parent's threads.
+            os.register_at_fork(after_in_child=self._reset)
+
+    def _reset(self) -> None:
+        self._lock = threading.Lock()
+        self._slots: dict[Hashable, _Slot] = {}  # The longest unused comes first.
+
+    def get(self, key: Hashable, size: int, load: Callable[[], np.ndarray]) -> np.ndarray | None:
+        """None, unless `key` was asked for lately. Then its array of `size` bytes: loaded once, read-only."""
+        with self._lock:
+            slots, is_new = self._slots, key not in self._slots
+            slot = slots[key] = slots.pop(key, _Slot(size))
+            while len(slots) > self._max_count or sum(s.size for s in slots.values()) > self._max_bytes:
+                del slots[next(iter(slots))]
+        if is_new:
+            return None
+        with slot.lock:
+            if slot.values is None:
+                slot.values = load()
+                slot.values.flags.writeable = False
+            return slot.values
+
+    def clear(self) -> None:
+        with self._lock:
+            self._slots.clear()

@@ -11,8 +11,8 @@ import logging
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 import zarr
 
-from actuo.data.stored import check_array_size, file_digest, key_of, reading
+from actuo.data.stored import check_array_size, file_digest, key_of, reading, stamp_of
 from actuo.errors import ActuoError
 
 logger = logging.getLogger(__name__)
@@ -33,9 +33,11 @@ class StoredArray:
     array: zarr.Array
     path: Path
     has_file: Callable[[str], bool]
+    # Its metadata, and a zip's handle, date from its opening, so two openings may read a file differently.
+    _opened: object = field(default_factory=object)
 
     def __post_init__(self) -> None:
-        if re.search(r'"(id|name)": "(numcodecs\.)?pickle"', self._description()):
+        if re.search(r'"(id|name)": "(numcodecs\.)?pickle"', self._description):
             raise ActuoError(
                 f"{self.location} is pickled, which could run code. Store numbers or plain text."
             )
@@ -43,6 +45,14 @@ class StoredArray:
     @property
     def shape(self) -> tuple[int, ...]:
         return self.array.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.array.dtype
+
+    @property
+    def chunk_rows(self) -> int:
+        return self.array.chunks[0]
 
     @property
     def location(self) -> str:
@@ -53,6 +63,12 @@ class StoredArray:
         if gap := self.gap(rows.start or 0, rows.stop):
             raise ActuoError(f"Cannot read {self.location}: {gap}")
         return np.asarray(self.array[rows])
+
+    def version(self, rows: range) -> Hashable:
+        if self.path.is_file():
+            return self.location, self._opened, stamp_of(self.path)
+        chunks = filter(self._has, self._chunks(rows.start, rows.stop))
+        return self.location, self._opened, *(stamp_of(self.path / self._file(chunk)) for chunk in chunks)
 
     def check_size(self, rows: int) -> None:
         values = max(math.prod(self.array.chunks), rows * math.prod(self.shape[1:]))
@@ -77,7 +93,7 @@ class StoredArray:
             file_digest(self.path / self._file(chunk)) if self._has(chunk) else None
             for chunk in self._chunks(start, stop)
         ]
-        return key_of(self._description(), *(digests if any(digests) else ()))
+        return key_of(self._description, *(digests if any(digests) else ()))
 
     @cached_property
     def _blank(self) -> set[Chunk]:
@@ -120,6 +136,7 @@ class StoredArray:
     def _has(self, chunk: Chunk) -> bool:
         return self.has_file(self._file(chunk))
 
+    @cached_property
     def _description(self) -> str:
         """How the chunks are encoded. The number of rows is left out: appending changes no earlier frame."""
         entries = self.array.metadata.to_dict() | {"shape": self.shape[1:], "attributes": None}
