@@ -146,7 +146,7 @@ class _Array:
     def values(self) -> np.ndarray:
         if self.dtype.kind not in "biuf":
             return h5py.Dataset(self._id)[()]
-        values = np.zeros(self.shape, self.dtype)
+        values = np.zeros(self.shape, self.dtype.str)  # As text, so that a native byte order is marked so.
         self._id.read(h5s.ALL, h5s.ALL, values)
         return values
 
