@@ -19,6 +19,7 @@ from actuo.data.table import Table, fingerprint
 from actuo.embodiment import Embodiment, load_embodiment
 from actuo.embodiment.choosing import NoneFits, choose
 from actuo.errors import ActuoError
+from actuo.parallel import map_on_cores
 
 logger = logging.getLogger(__name__)
 
@@ -45,9 +46,10 @@ class Source:
             digest.update(repr(table.subtasks).encode() + table.subtask_numbers.tobytes())
             for key in (camera.box for camera in self.embodiment.cameras if camera.box):
                 digest.update(table.boxes(key).tobytes())
-        for camera in self.embodiment.cameras:
-            for episode in (episode for episode in table.episodes if camera.key in episode.cameras):
-                digest.update(episode.cameras[camera.key].content_key().encode())
+        keys = [camera.key for camera in self.embodiment.cameras]
+        sources = (e.cameras[key] for key in keys for e in table.episodes if key in e.cameras)
+        for content in map_on_cores(lambda source: source.content_key(), sources):
+            digest.update(content.encode())
         return digest.hexdigest()
 
 
