@@ -324,10 +324,13 @@ def test_a_signal_stops_the_command_smoothly_and_it_never_imports_torch(tmp_path
 
 def test_a_local_policy_answers_from_another_process_and_its_end_is_told(camera_run):
     frame = actuo.open_dataset(camera_run[1]).episodes[0].frame(0)
+    frame["top"] = frame["top"].repeat(10, axis=0).repeat(10, axis=1)  # It travels as a part of its own.
     with in_own_process(partial(actuo.load_policy, camera_run[0])) as lanes:
         expected = actuo.load_policy(camera_run[0]).infer(frame, seed=3)["actions"]
         for lane in (lanes.chunks, lanes.subtasks):
             np.testing.assert_allclose(lane.infer(frame, seed=3)["actions"], expected, atol=1e-5)
+        with pytest.raises(ActuoError, match="noise must be"):
+            lanes.chunks.infer(frame, noise=np.zeros(10_000))  # A message that ends with such a part.
         with pytest.raises(ActuoError, match="no 'top'"):
             lanes.chunks.infer({})
         [process] = active_children()

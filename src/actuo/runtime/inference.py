@@ -6,7 +6,7 @@ control loop, and one long operation would be a missed tick.
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -22,6 +22,7 @@ from actuo.parallel import cores, follow_parent
 from actuo.remote import wire
 
 _NICENESS = 10
+_END = b""  # Follows the last part of a request.
 
 
 class PolicyEnded(ActuoError):
@@ -75,18 +76,20 @@ def in_own_process(load: Callable[[], Policy]) -> Iterator[Lanes]:
 class _PipedPolicy(Policy):
     def __init__(self, pipe: Connection) -> None:
         self._pipe, self._lock = pipe, threading.Lock()
-        self.metadata = self._exchange(None)
+        self.metadata = self._exchange([])
 
     def infer(
         self, observation: Mapping[str, Any], *, seed: int | None = None, noise: np.ndarray | None = None
     ) -> dict[str, Any]:
-        return self._exchange({"observation": observation, "seed": seed, "noise": noise})
+        # In parts: copying large pictures into one message would hold the interpreter's lock for many ticks.
+        parts = wire.pack_in_parts({**observation, wire.SEED_KEY: seed, wire.NOISE_KEY: noise})
+        return self._exchange([*filter(len, parts), _END])
 
-    def _exchange(self, arguments: dict[str, Any] | None) -> dict[str, Any]:
+    def _exchange(self, parts: Sequence[bytes | memoryview]) -> dict[str, Any]:
         try:
             with self._lock:
-                if arguments:
-                    self._pipe.send_bytes(wire.pack(arguments))
+                for part in parts:
+                    self._pipe.send_bytes(part)
                 message = wire.unpack(self._pipe.recv_bytes())
         except (EOFError, OSError) as error:
             raise PolicyEnded("The policy's process ended, perhaps for lack of memory.") from error
@@ -119,7 +122,9 @@ def _answer(policy: Policy, pipe: Connection) -> None:
         pipe.send_bytes(wire.pack(policy.metadata))
         while True:
             try:
-                reply = policy.infer(**wire.unpack(pipe.recv_bytes()))
+                request = wire.unpack(b"".join(iter(pipe.recv_bytes, _END)), writable=False)
+                seed, noise = request.pop(wire.SEED_KEY), request.pop(wire.NOISE_KEY)
+                reply = policy.infer(request, seed=seed, noise=noise)
             except ActuoError as error:
                 reply = {"refusal": str(error)}
             pipe.send_bytes(wire.pack(reply))
