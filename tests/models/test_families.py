@@ -113,6 +113,18 @@ def test_the_discount_counts_from_the_first_free_step():
     assert torch.equal(weights[1, 1:], weights[0, :2])
 
 
+@pytest.mark.parametrize("present", [[True, False, True], [False] * 3])
+def test_absent_cameras_are_passed_over_with_no_change_to_the_features(present):
+    encoder, seen = build("flow", "mlp").encoder.eval(), random_batch(SHAPES).observation
+    seen = replace(seen, camera_mask=torch.tensor([[True] * 3, present]).T)
+    text, encoded = encoder.text(seen.prompt), []
+    views = [camera(seen.images[:, :, slot], text) for slot, camera in enumerate(encoder.cameras)]
+    encoder.cameras[1].register_forward_hook(lambda _, inputs, __: encoded.append(len(inputs[0])))
+    torch.testing.assert_close(encoder(seen), encoder._join(seen, views, text))
+    assert sum(encoded) == sum(present)
+    torch.autograd.grad(encoder.train()(seen).sum(), list(encoder.parameters()))  # Fails if any goes unused.
+
+
 def test_spatial_softmax_finds_a_peak():
     heatmaps = torch.zeros(1, 1, 5, 9)
     heatmaps[0, 0, 1, 8] = 50

@@ -138,14 +138,30 @@ class ObservationEncoder(nn.Module):
         self.text: nn.Module | None = TextEncoder() if shapes.instruction else None
         tag_counts = (MAX_EMBODIMENTS, len(CONTROL_MODES)) if shapes.tagged else ()
         self.tags = nn.ModuleList(nn.Embedding(count, _TAG_WIDTH) for count in tag_counts)
-        self.width = shapes.state + shapes.cameras * 2 * vision.keypoints
+        self._camera_width = 2 * vision.keypoints
+        self.width = shapes.state + shapes.cameras * self._camera_width
         self.width += shapes.instruction * TEXT_WIDTH + len(tag_counts) * _TAG_WIDTH
 
     def forward(self, observation: Observation) -> Tensor:
         """[B, T, width]. Masked features and cameras are zero, whatever they held."""
         text = None if self.text is None else self.text(observation.prompt)
-        seen = [camera(observation.images[:, :, slot], text) for slot, camera in enumerate(self.cameras)]
+        seen = [self._see_present(observation, slot, text) for slot in range(len(self.cameras))]
         return self._join(observation, seen, text)
+
+    def _see(self, slot: int, frames: Tensor, text: Tensor | None) -> Tensor:
+        return self.cameras[slot](frames, text)
+
+    def _see_present(self, observation: Observation, slot: int, text: Tensor | None) -> Tensor:
+        """On a CPU, only for the samples that have this camera. A GPU would have to wait to find them."""
+        frames, present = observation.images[:, :, slot], observation.camera_mask[:, slot]
+        if not present.is_cpu or present.all():
+            return self._see(slot, frames, text)
+        seen, rows = torch.zeros(*frames.shape[:2], self._camera_width), present.nonzero()[:, 0]
+        if self.training and not len(rows):  # Every weight must get a gradient, if only of zero.
+            rows = rows.new_zeros(1)
+        if len(rows):
+            seen[rows] = self._see(slot, frames[rows], None if text is None else text[rows]).float()
+        return seen
 
     def _join(self, observation: Observation, seen: list[Tensor], text: Tensor | None) -> Tensor:
         features = [observation.state.where(observation.state_mask[:, None], 0)]

@@ -1,11 +1,9 @@
 """SigLIP's pretrained towers, in place of the compact models' ResNets and their encoder of bytes."""
 
-from dataclasses import replace
-
 import torch
 from torch import Tensor, nn
 
-from actuo.batch import Observation, Shapes, pad_length
+from actuo.batch import Shapes, pad_length
 from actuo.nn import augment
 from actuo.nn.encoders import TEXT_WIDTH, ObservationEncoder, VisionConfig, spatial_softmax
 from actuo.nn.siglip import SiglipConfig, TextTower
@@ -29,17 +27,13 @@ class SiglipEncoder(ObservationEncoder):
         if shapes.instruction:
             self.text = _Text(vision.siglip)
 
-    def forward(self, observation: Observation) -> Tensor:
-        patches = torch.stack([self._see(frames) for frames in observation.images.unbind(2)], dim=2)
-        return super().forward(replace(observation, images=patches))
-
-    def _see(self, frames: Tensor) -> Tensor:
-        """[B, T, P, P, 3] to [B, T, patches, width]."""
+    def _see(self, slot: int, frames: Tensor, text: Tensor | None) -> Tensor:
         if self.training:
             side = frames.shape[2]
             frames = augment.crop(frames, (0, 0, side, side), round(self._config.shift * side))
             frames = augment.jitter(frames.float(), self._config.jitter)
-        return self.vision_tower(frames.flatten(0, 1)).unflatten(0, frames.shape[:2])
+        patches = self.vision_tower(frames.flatten(0, 1)).unflatten(0, frames.shape[:2])
+        return super()._see(slot, patches, text)
 
 
 class _Keypoints(nn.Module):
