@@ -50,11 +50,12 @@ def as_uint8(pixels: np.ndarray, what: str) -> np.ndarray:
     low, high = pixels.min(), pixels.max()
     if not (low >= -0.01 and high <= 255.5):  # Also true of NaN.
         raise ActuoError(f"{what} spans {low:g} to {high:g}. Send pixels in 0-255, or as floats in 0-1.")
-    if pixels.dtype.kind == "f" and high <= 1.01:
-        pixels = pixels * np.float32(255)
-    elif high < 8 and np.any(pixels % 1):
+    if pixels.dtype.kind != "f":
+        return pixels.astype(np.uint8)
+    if 1.01 < high < 8 and np.any(pixels % 1):
         raise ActuoError(f"{what} peaks at {high:g}: neither 0-1 nor plainly 0-255. Send uint8 pixels.")
-    return np.rint(pixels).clip(0, 255).astype(np.uint8)
+    scaled = pixels * np.float32(255 if high <= 1.01 else 1)
+    return np.rint(scaled, out=scaled).clip(0, 255, out=scaled).astype(np.uint8)
 
 
 def as_hwc(frames: np.ndarray, what: str) -> np.ndarray:
@@ -81,15 +82,23 @@ def fit_image(frame: np.ndarray, size: int | Framing) -> np.ndarray:
     framing, (height, width) = Framing.of(size), frame.shape[:2]
     if (height, width) == framing.size:
         return frame
-    from PIL import Image  # Not part of the smallest install, which never resizes.
-
     rows, columns = framing.size
     if not framing.stretch:
         rows, columns = min(rows, height * columns // width), min(columns, width * rows // height)
-    scaled = Image.fromarray(frame).resize(
-        (max(1, columns), max(1, rows)), Image.Resampling.BILINEAR, reducing_gap=2.0
-    )
-    return centred(np.asarray(scaled), framing)
+    return centred(resized(frame, max(1, rows), max(1, columns), reducing_gap=2.0), framing)
+
+
+def resized(frame: np.ndarray, rows: int, columns: int, reducing_gap: float | None = None) -> np.ndarray:
+    """Pillow's bilinear resizing of uint8 [H, W, 3], or of one plane."""
+    # Colours are resized as they lie in memory: interleaving them first would take several times as long.
+    if frame.ndim == 3 and frame.strides[2] < 0:
+        return resized(frame[..., ::-1], rows, columns, reducing_gap)[..., ::-1]
+    if frame.ndim == 3 and frame.strides[2] > abs(frame.strides[1]):
+        return np.dstack([resized(frame[..., colour], rows, columns, reducing_gap) for colour in range(3)])
+    from PIL import Image  # It is slow to import, and many programs never resize.
+
+    image = Image.fromarray(frame)
+    return np.asarray(image.resize((columns, rows), Image.Resampling.BILINEAR, reducing_gap=reducing_gap))
 
 
 def centred(picture: np.ndarray, framing: Framing) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from itertools import permutations
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from actuo import ActuoError
 from actuo.checkpoint import load_checkpoint
 from actuo.codec.text import tokenise
 from actuo.data.table import Table
-from actuo.images import as_uint8, fit_image
+from actuo.images import as_uint8, fit_image, resized
 from actuo.training.samples import Samples
 
 
@@ -66,6 +67,8 @@ def test_inference_prepares_an_observation_exactly_as_training_does(camera_run, 
     "rewrite",
     [
         lambda image: image.transpose(2, 0, 1),
+        lambda image: image.transpose(2, 0, 1).copy(),
+        lambda image: image[..., ::-1].copy()[..., ::-1],
         lambda image: image / 255,
         lambda image: image.astype(np.float32),
         lambda image: image.astype(np.int64),
@@ -74,7 +77,7 @@ def test_inference_prepares_an_observation_exactly_as_training_does(camera_run, 
         lambda image: image.tolist(),
         lambda image: np.pad(image, ((4, 4), (0, 0), (0, 0))),
     ],
-    ids=["CHW", "0-1", "0-255", "int64", "tensor", "history axis", "lists", "padded by the client"],
+    ids=["CHW", "planes", "BGR view", "0-1", "0-255", "int64", "tensor", "history axis", "lists", "padded"],
 )
 def test_every_usual_form_of_an_image_gives_the_same_actions(policy, frame, rewrite):
     assert np.array_equal(actions(policy, frame | {"top": rewrite(frame["top"])}), actions(policy, frame))
@@ -93,8 +96,19 @@ def test_another_resolution_gives_nearly_the_same_picture(real_data):
         int
     )
     for size in ((640, 480), (320, 240), (1280, 960)):
-        resized = np.asarray(Image.fromarray(image).resize(size))
-        assert np.abs(fit_image(resized, 96) - expected).mean() < 1
+        other = np.asarray(Image.fromarray(image).resize(size))
+        assert np.abs(fit_image(other, 96) - expected).mean() < 1
+
+
+@pytest.mark.parametrize("gap", [None, 2.0])
+def test_resizing_does_not_depend_on_the_layout_in_memory(gap):
+    frame = np.random.default_rng(0).integers(256, size=(123, 211, 3), dtype=np.uint8)
+    expected = Image.fromarray(frame).resize((30, 17), Image.Resampling.BILINEAR, reducing_gap=gap)
+    for order in permutations(range(3)):
+        for flipped in ((), 0, 1, 2):
+            stored = np.flip(frame, flipped).transpose(order).copy()
+            view = np.flip(stored.transpose(np.argsort(order)), flipped)
+            np.testing.assert_array_equal(resized(view, 17, 30, gap), expected)
 
 
 def test_a_dark_frame_in_0_255_is_not_taken_for_0_1():

@@ -61,7 +61,7 @@ def test_a_chunk_goes_without_the_close_up_only_if_the_low_level_ignores_it(two_
     assert actuo.load_policy(two_levels).metadata["subtask_only"] == ["observation.images.large"]
     run(*command, "--closeup", "scene", "--action-cameras", "scene", "--out", tmp_path / "run")
     shared = actuo.load_policy(tmp_path / "run")
-    assert shared.metadata["subtask_only"] == []
+    assert (shared.metadata["subtask_only"], shared.metadata["shrink_to"]) == ([], None)
     assert [camera.key for camera in shared.embodiments["darkstore-panda"].cameras] == [
         "observation.images.scene"
     ]

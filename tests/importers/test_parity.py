@@ -36,6 +36,7 @@ def test_an_import_saves_as_our_own_format(recorded, tmp_path, name):
 def test_a_chunk_begins_now_and_its_noise_in_the_past(recorded):
     metadata = actuo.load_policy(recorded("resized")).metadata
     assert [metadata[name] for name in ("history", "horizon", "noise_shape")] == [3, 6, [8, 4]]
+    assert metadata["shrink_to"] is None  # Its frames go through LeRobot's resizer.
 
 
 @pytest.mark.parametrize(("name", "right", "wrong"), [("pi05-v0.4", "0.4", "0.5"), ("pi05", "0.5", "0.4")])

@@ -41,6 +41,7 @@ def test_large_pictures_make_smaller_batches(policy, frames, gated, monkeypatch)
     pictures = np.random.default_rng(0).integers(256, size=(9, 200, 200, 3), dtype=np.uint8)
     frames = [frame | {camera["key"]: picture} for frame, picture in zip(frames, pictures, strict=True)]
     expected = policy.infer_batch(frames, range(9))
+    policy.metadata["shrink_to"] = None
     monkeypatch.setattr(client, "_BATCH_BYTES", 3.5 * pictures[0].nbytes)
     with serving(policy) as address, RemotePolicy(address) as remote, gated(policy) as gate:
         gate.open()

@@ -42,6 +42,8 @@ def test_robots_with_the_same_keys_are_told_apart_by_their_tag(tmp_path):
     policy = actuo.load_policy(tmp_path / "run")
     with pytest.raises(ActuoError, match="Set its 'embodiment' to one of follower, opposer"):
         policy.infer({"state": [0.8]})
+    with pytest.raises(ActuoError, match=r"robots. As follower, opposer: The observation has no 'state'"):
+        policy.infer({})
     assert policy.infer({"state": [0.8], "embodiment": "follower"})["actions"].item() == pytest.approx(
         0.8, rel=0.1
     )

@@ -101,6 +101,7 @@ def test_the_levels_may_use_different_cameras(train, tmp_path):
     assert request.observation.camera_mask.tolist() == [[False, True]]
     assert request.planning.observation.camera_mask.tolist() == [[True, False]]
     assert (request.observation.images.shape[3], request.planning.observation.images.shape[3]) == (32, 64)
+    assert policy.metadata["shrink_to"] is None
 
 
 def test_fine_tuning_keeps_the_vocabulary_and_the_weights(train, pi05_run, unlabelled):

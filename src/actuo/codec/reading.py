@@ -31,12 +31,14 @@ def read_observation(observation: Mapping[str, Any], embodiment: Embodiment, sha
     size = 1, shapes.history, len(embodiment.cameras), *framing.size, 3
     images: np.ndarray = np.zeros(size, pixel_type(framing))
     present = [_has_camera(observation, camera, embodiment) for camera in embodiment.cameras]
-    for slot in np.flatnonzero(present):
-        frames = _read_frames(observation, embodiment.cameras[slot].key, shapes.history)
-        for moment, frame in enumerate(frames):
-            images[0, moment, slot] = resize(frame, framing)
+    keys = {slot: camera.key for slot, camera in enumerate(embodiment.cameras) if present[slot]}
+    cameras = {slot: _read_frames(observation, key, shapes.history) for slot, key in keys.items()}
     state = _read_state(observation, embodiment, shapes.history)
     prompt = read_text(observation, "prompt") if shapes.instruction else ""
+    # The pixels come last, as a policy of many robots tries each one on the observation.
+    for slot, frames in cameras.items():
+        for moment, frame in enumerate(frames):
+            images[0, moment, slot] = resize(as_uint8(frame, repr(keys[slot])), framing)
     return Readings(state[None], images, np.array([present], dtype=bool), [prompt])
 
 
@@ -77,13 +79,13 @@ def _has_camera(observation: Mapping[str, Any], camera: Camera, embodiment: Embo
     return False
 
 
-def _read_frames(observation: Mapping[str, Any], key: str, history: int) -> list[np.ndarray]:
+def _read_frames(observation: Mapping[str, Any], key: str, history: int) -> np.ndarray:
     given = read_array(observation, key)
     frames = given[None] if given.ndim == 3 else given
     if frames.ndim != 4 or len(frames) != history:
         wanted = "[H, W, 3]" if history == 1 else f"[{history}, H, W, 3]"
         raise ActuoError(f"{key!r} has shape {list(given.shape)}; send {wanted}. {_history_hint(history)}")
-    return [as_uint8(frame, repr(key)) for frame in as_hwc(frames, repr(key))]
+    return as_hwc(frames, repr(key))
 
 
 def _read_state(observation: Mapping[str, Any], embodiment: Embodiment, history: int) -> np.ndarray:

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from actuo.images import Framing, centred, fit_image
+from actuo.images import Framing, centred, fit_image, resized
 
 
 def pixel_type(framing: Framing) -> type:
@@ -18,9 +18,7 @@ def resize(frame: np.ndarray, framing: Framing) -> np.ndarray:
         return fit_image(frame, framing)
     rows, columns = framing.size if framing.stretch else _fitted_size(frame.shape[0], frame.shape[1], framing)
     if framing.resizer == "pillow":
-        from PIL import Image
-
-        scaled = np.asarray(Image.fromarray(frame).resize((columns, rows), Image.Resampling.BILINEAR))
+        scaled = resized(frame, rows, columns)
     else:
         pixels = torch.from_numpy(frame.astype(np.float32)).permute(2, 0, 1)[None]
         antialias = framing.resizer == "torch-antialiased"

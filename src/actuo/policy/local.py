@@ -97,6 +97,7 @@ class LocalPolicy(BatchingPolicy):
         codecs = [codec for codec in manifest.codecs if codec.embodiment.name in self._robots.codecs]
         embodiments = {codec.embodiment.name: to_plain(codec.embodiment) for codec in codecs}
         planners = [codec.embodiment.name for codec in codecs if manifest.planner(codec)]
+        has_one_size = shapes.framing is None and manifest.text_image_size == shapes.image_size
         return {
             "family": manifest.family,
             "history": shapes.history,
@@ -104,6 +105,7 @@ class LocalPolicy(BatchingPolicy):
             "execute": manifest.execute,
             "image_size": shapes.image_size,
             "text_image_size": manifest.text_image_size,
+            "shrink_to": shapes.image_size if has_one_size else None,
             "instruction": shapes.instruction,
             "subtasks": bool(planners),
             "task_as_subtask": [name for name in embodiments if self._takes_subtask and name not in planners],

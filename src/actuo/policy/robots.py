@@ -1,5 +1,6 @@
 """Which of a policy's robots an observation comes from."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -29,13 +30,14 @@ class Robots:
         return codec, codec.read(observation)
 
     def _recognise(self, observation: Mapping[str, Any]) -> tuple[Codec, Readings]:
-        fitting, faults = [], []
+        fitting, faulty = [], defaultdict(list)
         for name, codec in self.codecs.items():
             try:
                 fitting.append((codec, codec.read(observation)))
             except ActuoError as error:
-                faults.append(f"As {name}: {error}")
+                faulty[str(error)].append(name)
         if not fitting:
+            faults = (f"As {', '.join(names)}: {fault}" for fault, names in faulty.items())
             raise ActuoError(f"The observation fits none of this policy's robots. {' '.join(faults)}")
         codec, readings = fitting[0]
         # Were its keys part of another robot's, this could be that robot with one key lost or misspelt.

@@ -60,6 +60,7 @@ class TwoLevelPolicy(BatchingPolicy):
             "wordings": sorted(wording.example for wording in description.phrasebook.wordings),
             "subtasks": True,
             "subtask_only": [camera.key for camera in added],
+            "shrink_to": None,  # Labels are read from the whole frame.
             "instruction": True,
             "embodiment": to_plain(self._robot),
             "embodiments": {self._robot.name: to_plain(self._robot)},

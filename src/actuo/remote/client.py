@@ -12,6 +12,7 @@ import numpy as np
 from websockets.exceptions import InvalidStatus, WebSocketException
 
 from actuo.errors import ActuoError
+from actuo.images import as_hwc, as_uint8, fit_image
 from actuo.interface import ASK_KEY, Policy, check_is_mapping
 from actuo.remote import wire
 from actuo.remote.channel import Channel
@@ -48,6 +49,7 @@ class RemotePolicy(Policy):
         self.metadata = wire.unpack(self._greeting or b"")
         robots = self.embodiments.values() if "embodiments" in self.metadata else ()
         self._keys = {key for robot in robots for key in (*robot.observation_keys, *_OTHER_KEYS)}
+        self._cameras = {camera.key for robot in robots for camera in robot.cameras}
         self._keys |= {key.partition("/")[0] for key in self._keys}  # `images/top` may come nested.
         if embodiment:
             if embodiment not in self.embodiments:
@@ -89,6 +91,9 @@ class RemotePolicy(Policy):
     ) -> Sequence[Bytes]:
         check_is_mapping(observation)
         message = self._defaults | self._used(observation)
+        if side := self.metadata.get("shrink_to"):
+            for key in self._cameras & message.keys():
+                message[key] = _shrunk(message[key], key, self.metadata["history"], side)
         if seed is not None:
             message[wire.SEED_KEY] = seed
         if noise is not None:
@@ -96,7 +101,7 @@ class RemotePolicy(Policy):
         request = wire.pack_in_parts(message)
         if sum(map(len, request)) > wire.MAX_MESSAGE_BYTES:
             raise ActuoError(
-                f"The observation is over {wire.MAX_MESSAGE_BYTES >> 20} MiB. Send smaller images."
+                f"The observation is over {wire.MAX_MESSAGE_BYTES >> 20} MiB. Send smaller images, as uint8."
             )
         return request
 
@@ -181,6 +186,16 @@ class RemotePolicy(Policy):
             except TimeoutError:
                 channel.check_alive(time.monotonic() + _PONG_S)
         return channel.receive(deadline)
+
+
+def _shrunk(given: Any, key: str, history: int, side: int) -> Any:
+    """Larger frames as the server would fit them. What is not `history` frames is left for it to refuse."""
+    if not isinstance(given, np.ndarray) or given.size <= history * side * side * 3:
+        return given
+    frames = given[None] if given.ndim == 3 else given
+    if frames.ndim != 4 or len(frames) != history:
+        return given
+    return np.stack([fit_image(as_uint8(frame, repr(key)), side) for frame in as_hwc(frames, repr(key))])
 
 
 def _groups(requests: Iterable[bytes], most: int) -> Iterator[list[bytes]]:
