@@ -30,8 +30,14 @@ def to_matrix(values: np.ndarray, form: RotationForm) -> np.ndarray:
     values = np.asarray(values, dtype=np.float64)
     match form:
         case "euler_xyz":
-            x, y, z = (to_matrix(values * axis, "axis_angle") for axis in np.eye(3))
-            return z @ y @ x
+            angles = np.moveaxis(values, -1, 0)
+            (sx, sy, sz), (cx, cy, cz) = np.sin(angles), np.cos(angles)
+            entries = [
+                *(cy * cz, sx * sy * cz - cx * sz, cx * sy * cz + sx * sz),
+                *(cy * sz, sx * sy * sz + cx * cz, cx * sy * sz - sx * cz),
+                *(-sy, sx * cy, cx * cy),
+            ]
+            return np.stack(entries, axis=-1).reshape(*values.shape, 3)
         case "axis_angle":
             angle = np.linalg.norm(values, axis=-1, keepdims=True)
             vector = values * np.sinc(angle / (2 * np.pi)) / 2  # axis·sin(angle/2), finite at 0
@@ -62,10 +68,7 @@ def from_matrix(matrix: np.ndarray, form: RotationForm) -> np.ndarray:
             roll = np.arctan2(-rest[..., 1, 2], rest[..., 1, 1])
             return np.stack([roll, np.arctan2(-rest[..., 2, 0], rest[..., 0, 0]), yaw], axis=-1)
         case "axis_angle":
-            quaternion = _quaternion(matrix)
-            vector = quaternion[..., :3]
-            angle = 2 * np.arctan2(np.linalg.norm(vector, axis=-1, keepdims=True), quaternion[..., 3:])
-            return 2 * vector / np.sinc(angle / (2 * np.pi))
+            return _axis_angle(_quaternion(matrix))
         case "quat_xyzw":
             return _quaternion(matrix)
         case "quat_wxyz":
@@ -77,6 +80,21 @@ def from_matrix(matrix: np.ndarray, form: RotationForm) -> np.ndarray:
 def difference(target: np.ndarray, origin: np.ndarray) -> np.ndarray:
     """The turn, in the fixed frame, that takes one matrix to another, as axis × angle [..., 3]."""
     return from_matrix(target @ np.swapaxes(origin, -1, -2), "axis_angle")
+
+
+def chunk_differences(targets: np.ndarray, origins: np.ndarray) -> np.ndarray:
+    """`difference` for unit xyzw quaternions: chunks [B, H, 4], each from its origin [B, 4], to [B, H, 3]."""
+    x, y, z, w = origins.T
+    times_inverse = np.array([[w, z, -y, x], [-z, w, x, y], [y, -x, w, z], [-x, -y, -z, w]])
+    return _axis_angle(targets @ np.ascontiguousarray(np.moveaxis(times_inverse, -1, 0)))
+
+
+def _axis_angle(quaternion: np.ndarray) -> np.ndarray:
+    """Of a unit xyzw quaternion, the short way round."""
+    vector, cosine = quaternion[..., :3], quaternion[..., 3]
+    sine = np.sqrt(np.einsum("...i,...i", vector, vector))  # `norm` takes three times as long.
+    angle = 2 * np.arctan2(sine, np.abs(cosine))
+    return vector * (np.where(cosine < 0, -angle, angle) / np.where(sine > 0, sine, 1))[..., None]
 
 
 def _quaternion(matrix: np.ndarray) -> np.ndarray:

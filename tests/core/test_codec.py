@@ -63,6 +63,19 @@ def test_statistics_are_fitted_after_actions_are_made_relative():
     assert (codec.actions.min[0], codec.actions.max[0]) == pytest.approx((1, 3))
 
 
+def test_statistics_of_relative_rotations_are_scipys_over_every_chunk():
+    """There are enough chunks for several blocks, which end within episodes."""
+    angles = np.random.default_rng(0).uniform(-3, 3, (3, 2, 500, 3)).astype(np.float32)
+    embodiment = robot(relative=True, kind="rotation", rotation="euler_xyz")
+    codec = fit_codec(embodiment, [episode(*pair) for pair in angles], horizon=80)
+    turns = []
+    for actions, state in ((Rotation.from_euler("xyz", each) for each in pair) for pair in angles):
+        turns += [(actions[ahead:] * state[: 500 - ahead].inv()).as_rotvec() for ahead in range(80)]
+    turns = np.concatenate(turns)
+    expected = [turns.mean(axis=0), turns.std(axis=0), *np.quantile(turns, [0, 1, 0.01, 0.99], axis=0)]
+    np.testing.assert_allclose(list(vars(codec.actions).values()), expected, atol=1e-9)
+
+
 def test_fitting_decodes_no_frame(real_data, monkeypatch):
     dataset = actuo.open_dataset(real_data("cr5_v21"))
     embodiment = describe(dataset)

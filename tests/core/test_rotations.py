@@ -37,3 +37,14 @@ def test_nearest_keeps_the_rotation_and_never_moves_away(form):
     np.testing.assert_allclose(rotations.to_matrix(near, form), RANDOM.as_matrix(), atol=1e-9)
     distance = np.linalg.norm(np.stack([near, values]) - reference, axis=-1)
     assert (distance[0] <= distance[1] + 1e-9).all()
+
+
+def test_the_turns_of_chunks_agree_with_scipy_whichever_sign_a_quaternion_has():
+    origins = Rotation.random(50, rng=1)
+    targets = RANDOM.as_quat().reshape(50, 10, 4)
+    targets[:, 0], targets[:, 1] = origins.as_quat(), -origins.as_quat()
+    expected = [
+        (Rotation.from_quat(chunk) * origin.inv()).as_rotvec()
+        for chunk, origin in zip(targets, origins, strict=True)
+    ]
+    np.testing.assert_allclose(rotations.chunk_differences(targets, origins.as_quat()), expected, atol=1e-12)

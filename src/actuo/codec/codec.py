@@ -1,6 +1,7 @@
 """The codec of one embodiment: geometry, then scaling, then padding to the model's shapes."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -18,7 +19,8 @@ from actuo.data.table import Table
 from actuo.embodiment import Camera, Embodiment
 from actuo.errors import ActuoError
 
-_FIT_ROWS = 2_000_000  # Roughly how many relative actions are held at once to fit their statistics.
+_FIT_ROWS = 2_000_000  # Roughly how many relative actions their statistics are fitted to.
+_BLOCK_ROWS = 50_000  # And how many of them are worked out at once.
 
 
 @dataclass(frozen=True)
@@ -67,11 +69,6 @@ class Codec:
     ) -> "Codec":
         """Pools the statistics over every frame of `table`. No image is read."""
         horizon = shapes.horizon if geometry.is_relative(embodiment) else 1
-        # Chunks that start at most a horizon apart still cover every action.
-        stride = min(horizon, 1 + len(table) * horizon // _FIT_ROWS)
-        rows = np.union1d(np.arange(0, len(table), stride), table.starts)
-        future, real = table.future(rows, horizon)
-        actions = geometry.action_features(embodiment, table.actions[future], table.state[rows])[real]
         state = geometry.state_features(embodiment, table.state)
         motion = None
         if (
@@ -86,7 +83,7 @@ class Codec:
             shapes,
             scaling,
             Statistics.of(state),
-            Statistics.of(actions),
+            Statistics.of_columns(_action_columns(table, embodiment, horizon)),
             middle=tuple(((table.actions.min(axis=0) + table.actions.max(axis=0)) / 2).tolist()),
             slots=tuple(range(len(embodiment.cameras))) if slots is None else slots,
             motion=motion,
@@ -209,6 +206,24 @@ class Codec:
     @cached_property
     def _action_scaling(self) -> tuple[np.ndarray, np.ndarray]:
         return self.actions.centre_and_scale(None if self.imported else self.scaling)
+
+
+def _action_columns(table: Table, embodiment: Embodiment, horizon: int) -> Iterator[np.ndarray]:
+    """Each action feature's values over the table's chunks. Only one part's are held at a time."""
+
+    def parts_of(rows: np.ndarray) -> Iterator[np.ndarray]:
+        future, real = table.future(rows, horizon)
+        frames, steps = table.actions[rows[0] : future.max() + 1], future - rows[0]
+        for features in geometry.action_features_by_part(embodiment, frames, table.state[rows], steps):
+            yield features[real]
+
+    # Chunks that start at most a horizon apart still cover every action.
+    stride = min(horizon, 1 + len(table) * horizon // _FIT_ROWS)
+    starts = np.union1d(np.arange(0, len(table), stride), table.starts)
+    blocks = np.array_split(starts, math.ceil(len(starts) * horizon / _BLOCK_ROWS))
+    for of_part in zip(*map(parts_of, blocks), strict=True):
+        for feature in range(of_part[0].shape[1]):
+            yield np.concatenate([block[:, feature] for block in of_part])
 
 
 def _pad(array: np.ndarray, size: int) -> np.ndarray:

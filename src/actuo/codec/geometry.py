@@ -9,12 +9,17 @@
 An embodiment with `conventions` follows those in place of all this.
 """
 
+from collections.abc import Iterator
+from types import EllipsisType
+
 import numpy as np
 
 from actuo import rotations
 from actuo.codec import conventions
 from actuo.codec.view import Viewpoint
 from actuo.embodiment import Embodiment, Part, split_parts
+
+_Steps = np.ndarray | EllipsisType  # An index that makes chunks of actions.
 
 
 def state_width(embodiment: Embodiment) -> int:
@@ -54,13 +59,20 @@ def state_features(embodiment: Embodiment, state: np.ndarray) -> np.ndarray:
 
 def action_features(embodiment: Embodiment, actions: np.ndarray, state: np.ndarray) -> np.ndarray:
     """Chunks [B, H, action size] that begin at `state` [B, state size], to [B, H, features]."""
+    return np.concatenate(list(action_features_by_part(embodiment, actions, state)), axis=-1)
+
+
+def action_features_by_part(
+    embodiment: Embodiment, actions: np.ndarray, state: np.ndarray, steps: _Steps = ...
+) -> Iterator[np.ndarray]:
+    """Chunks that overlap may be given as frames [N, action size], and `steps` [B, H] among those."""
     if embodiment.conventions:
-        return conventions.action_features(embodiment.conventions, actions, state)
-    view, features = Viewpoint.of(embodiment, state[:, None]), []
+        yield conventions.action_features(embodiment.conventions, actions[steps], state)
+        return
+    view = Viewpoint.of(embodiment, state[:, None])
     for part, values in split_parts(embodiment.action, actions):
-        share = _encode(part, values, _anchor(embodiment, part, state))
-        features.append(view.enter(part, share) if view else share)
-    return np.concatenate(features, axis=-1)
+        share = _encode(part, values, _anchor(embodiment, part, state), steps)
+        yield view.enter(part, share) if view else share
 
 
 def actions_from_features(
@@ -106,12 +118,14 @@ def _anchor(embodiment: Embodiment, action: Part, state: np.ndarray) -> np.ndarr
     return values
 
 
-def _encode(part: Part, values: np.ndarray, anchor: np.ndarray | None) -> np.ndarray:
-    if part.rotation:
+def _encode(part: Part, values: np.ndarray, anchor: np.ndarray | None, steps: _Steps = ...) -> np.ndarray:
+    if part.rotation:  # Each frame is converted once, however many chunks it is in.
         matrix = part.to_matrix(values)
-        if anchor is not None:
-            return rotations.difference(matrix, part.to_matrix(anchor))
-        return rotations.from_matrix(matrix, "axis_angle" if part.is_difference else "rot6d")
+        if anchor is None:
+            return rotations.from_matrix(matrix, "axis_angle" if part.is_difference else "rot6d")[steps]
+        origins = rotations.from_matrix(part.to_matrix(anchor[:, 0]), "quat_xyzw")
+        return rotations.chunk_differences(rotations.from_matrix(matrix, "quat_xyzw")[steps], origins)
+    values = values[steps]
     if anchor is not None:
         values = values - anchor
     if part.kind != "angle":

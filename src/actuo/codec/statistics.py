@@ -1,5 +1,6 @@
 """Per-feature statistics, pooled over training frames, and the scalings made from them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -31,8 +32,13 @@ class Statistics:
     @staticmethod
     def of(values: np.ndarray) -> "Statistics":
         """Of [samples, features]."""
+        return Statistics.of_columns(values.T)
+
+    @staticmethod
+    def of_columns(columns: Iterable[np.ndarray]) -> "Statistics":
+        """Of each feature's samples in turn."""
         rows = []
-        for column in values.T:
+        for column in columns:
             column = column.astype(np.float64)
             rows.append([column.mean(), column.std(), *np.quantile(column, [0, 1, 0.01, 0.99])])
         return Statistics(*map(tuple, np.reshape(rows, (-1, 6)).T.tolist()))
