@@ -1,11 +1,13 @@
+import hashlib
 import json
 
 import numpy as np
 import pytest
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageOps
 
 from actuo import ActuoError
-from actuo.data.image_text import Box, Example, ImageTextFile, unfit_boxes, write_image_text
+from actuo.data.image_text import Box, Example, ImageTextFile, read_picture, unfit_boxes, write_image_text
+from actuo.data.stored import key_of
 
 GOOD = {"image": "pictures/a.png", "prompt": "What is it?", "answer": "Thé vert"}
 
@@ -66,6 +68,44 @@ def test_a_photograph_is_turned_as_a_viewer_turns_it(folder):
     assert np.abs(file.load(0, 80)[0].astype(int) - file.load(1, 80)[0]).max() < 30
 
 
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
+def test_a_large_photograph_is_decoded_small_and_keeps_its_boxes(folder, orientation, mode):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    Image.open(folder / "pictures" / "a.png").resize((803, 401)).convert(mode).save(
+        folder / "b.jpg", exif=exif
+    )
+    whole = np.asarray(ImageOps.exif_transpose(Image.open(folder / "b.jpg")).convert("RGB"))
+    assert np.array_equal(read_picture(folder / "b.jpg", ""), whole)
+    assert 128 <= max(read_picture(folder / "b.jpg", "", 64).shape) < 256
+
+    def patch(pixels):
+        rows, columns = np.nonzero(pixels[..., 0] > 127)
+        edges = [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
+        return (edges / np.tile(pixels.shape[1::-1], 2)).tolist()
+
+    line = GOOD | {"image": "b.jpg", "boxes": [{"label": "tea", "box": patch(whole)}]}
+    picture, example = opened(folder, json.dumps(line)).load(0, 64)
+    assert example.boxes[0][1:] == pytest.approx(patch(picture), abs=1 / 64)
+
+
+@pytest.mark.parametrize(("kept", "message"), [(3, "is damaged"), (-200, "truncated")])
+def test_a_large_photograph_that_is_cut_short_is_refused(folder, kept, message):
+    Image.open(folder / "pictures" / "a.png").resize((800, 400)).save(folder / "b.jpg")
+    (folder / "b.jpg").write_bytes((folder / "b.jpg").read_bytes()[:kept])
+    with pytest.raises(ActuoError, match=rf"line 1: .*b\.jpg.*{message}"):
+        opened(folder, json.dumps(GOOD | {"image": "b.jpg"})).load(0, 32)
+
+
+def test_the_pictures_fingerprint_takes_each_picture_once_in_order_of_first_use(folder):
+    (folder / "z").write_bytes(b"z")
+    names = ["z", "pictures/a.png", "./z", "pictures\\a.png"]
+    file = opened(folder, "\n".join(json.dumps(GOOD | {"image": name}) for name in names))
+    digests = (hashlib.sha256((folder / name).read_bytes()).hexdigest() for name in names[:2])
+    assert file.pictures_fingerprint() == key_of(*digests)
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
@@ -99,11 +139,13 @@ def test_an_empty_file_a_damaged_picture_and_an_edit_in_use_are_refused(folder):
         opened(folder, "\n")
     file = opened(folder, json.dumps(GOOD))
     (folder / "pictures" / "a.png").write_bytes(b"\x89PNG")
-    with pytest.raises(ActuoError, match=r"a\.png \(.*line 1\) is damaged"):
+    with pytest.raises(ActuoError, match=r"line 1: .*a\.png is damaged"):
         file.load(0, 32)
     opened(folder, "\n" + json.dumps(GOOD))
     with pytest.raises(ActuoError, match="changed"):
         file[0]
+    with pytest.raises(ActuoError, match="changed"):
+        list(file)
 
 
 def test_a_write_that_fails_leaves_the_old_file(folder):

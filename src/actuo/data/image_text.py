@@ -2,9 +2,10 @@
 
 import io
 import json
+import math
 import os
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import lru_cache, partial
@@ -12,19 +13,20 @@ from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import Image, ImageOps
 
 from actuo.data.frames import decode_image
-from actuo.data.stored import file_digest, key_of, reading, stamp_of
+from actuo.data.stored import file_digest, key_of, once, reading, stamp_of
 from actuo.errors import ActuoError, choices_hint
 from actuo.files import atomic_write
-from actuo.images import fit_image
+from actuo.images import check_pixel_count, fit_image
 from actuo.parallel import map_on_cores
 
 SUFFIXES = (".jsonl", ".ndjson")
 MAX_LINE_BYTES = 64 << 10
 MAX_IMAGE_BYTES = 256 << 20
 _ENTRIES = ("image", "prompt", "answer", "boxes")
+_PHOTO_FORMATS = ("JPEG", "WEBP")  # In which cameras say by a tag which way is up.
 _ROUNDING = 0.01  # Labelling tools let a box overhang the picture by a hair.
 
 
@@ -48,23 +50,39 @@ class Example:
     turns: tuple[float | None, ...] = ()
 
 
+class FittedPicture(NamedTuple):
+    pixels: np.ndarray  # uint8 [size, size, 3]
+    height: int  # Of the picture that was fitted.
+    width: int
+
+    @staticmethod
+    def read(path: Path, size: int) -> "FittedPicture":
+        picture = read_picture(path, str(path), size)
+        return FittedPicture(fit_image(picture, size), *picture.shape[:2])
+
+
 class ImageTextFile:
-    """Checks every line when it opens, then keeps 16 bytes an example. Safe to share between threads."""
+    """Checks every line when it opens, then keeps 16 bytes an example and each picture's path.
+
+    Safe to share between threads.
+    """
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser()
         self._stamp = stamp_of(self.path)
         self._offsets, self._line_numbers = array("q"), array("q")
-        with reading(self.path), self.path.open("rb") as file:
-            for number, line in enumerate(iter(partial(file.readline, MAX_LINE_BYTES + 1), b""), 1):
-                if example := self._parse(line, number):
-                    if not os.path.isfile(example.image):  # noqa: PTH113 (pathlib raises on a long name)
-                        raise ActuoError(
-                            f"{self.path}, line {number}: there is no picture {example.image!s:.300}. "
-                            "Give its path from the folder that holds this file."
-                        )
-                    self._offsets.append(file.tell() - len(line))
-                    self._line_numbers.append(number)
+        pictures: dict[str, None] = {}  # In the order of their first use.
+        for offset, number, example in self._read_through():
+            picture = str(example.image)
+            if not (picture in pictures or os.path.isfile(picture)):  # noqa: PTH113 (pathlib raises on a long name)
+                raise ActuoError(
+                    f"{self.path}, line {number}: there is no picture {picture:.300}. "
+                    "Give its path from the folder that holds this file."
+                )
+            pictures[picture] = None
+            self._offsets.append(offset)
+            self._line_numbers.append(number)
+        self.pictures_fingerprint = once(lambda: key_of(*map_on_cores(file_digest, map(Path, pictures))))
         if not self._offsets:
             raise ActuoError(f"{self.path} holds no examples. Write one JSON object on each line.")
 
@@ -72,34 +90,49 @@ class ImageTextFile:
         return len(self._offsets)
 
     def __iter__(self) -> Iterator[Example]:
-        return map(self.__getitem__, range(len(self)))
+        return (example for _, _, example in self._read_through())
 
     def __getitem__(self, index: int) -> Example:
         offset = self._offsets[index]
         with reading(self.path), self.path.open("rb") as file:
             file.seek(offset)
             line = file.readline(MAX_LINE_BYTES + 1)
-        if stamp_of(self.path) != self._stamp:
-            raise ActuoError(f"{self.path} changed while it was in use. Start again, or edit a copy.")
+        self._check_unchanged()
         return cast(Example, self._parse(line, self._line_numbers[index]))
 
     def where(self, index: int) -> str:
         """Names an example in a message."""
         return f"{self.path}, line {self._line_numbers[index]}"
 
-    def load(self, index: int, size: int) -> tuple[np.ndarray, Example]:
+    def load(
+        self, index: int, size: int, read: Callable[[Path, int], FittedPicture] = FittedPicture.read
+    ) -> tuple[np.ndarray, Example]:
         """The picture as a model sees it, uint8 [size, size, 3], and the example with its boxes on that."""
         example = self[index]
-        picture = read_picture(example.image, f"{example.image} ({self.where(index)})")
-        boxes = fit_boxes(example.boxes, *picture.shape[:2])
-        return fit_image(picture, size), replace(example, boxes=boxes)
+        try:
+            pixels, height, width = read(example.image, size)
+        except ActuoError as error:
+            raise ActuoError(f"{self.where(index)}: {error}") from None
+        return pixels, replace(example, boxes=fit_boxes(example.boxes, height, width))
 
     def fingerprint(self) -> str:
         """A hash of the file, but not of its pictures."""
         return file_digest(self.path)
 
-    def pictures_fingerprint(self) -> str:
-        return key_of(*map_on_cores(file_digest, dict.fromkeys(example.image for example in self)))
+    def _read_through(self) -> Iterator[tuple[int, int, Example]]:
+        """Each example, after its offset and its line's number."""
+        self._check_unchanged()
+        offset = 0
+        with reading(self.path), self.path.open("rb") as file:
+            for number, line in enumerate(iter(partial(file.readline, MAX_LINE_BYTES + 1), b""), 1):
+                if example := self._parse(line, number):
+                    yield offset, number, example
+                offset += len(line)
+        self._check_unchanged()
+
+    def _check_unchanged(self) -> None:
+        if stamp_of(self.path) != self._stamp:
+            raise ActuoError(f"{self.path} changed while it was in use. Start again, or edit a copy.")
 
     def _parse(self, line: bytes, number: int) -> Example | None:
         """None for a blank line."""
@@ -136,19 +169,26 @@ def write_image_text(path: Path, examples: Iterable[Example]) -> int:
     return count
 
 
-def read_picture(path: Path, location: str) -> np.ndarray:
-    """uint8 [H, W, 3], the way up that a viewer shows it."""
+def read_picture(path: Path, location: str, size: int | None = None) -> np.ndarray:
+    """uint8 [H, W, 3], the way up that a viewer shows it.
+
+    Give `size` if its longer side will be scaled to that. A large JPEG is then decoded at a fraction of its
+    own size, which is several times quicker, but no smaller than twice `size`.
+    """
     if stamp_of(path).size > MAX_IMAGE_BYTES:
         raise ActuoError(f"{location} is over the limit of {MAX_IMAGE_BYTES >> 20} MiB. Scale it down.")
     with reading(location):
         data = path.read_bytes()
-        pixels = decode_image(data, location)
-        stored = Image.open(io.BytesIO(data))
-        if stored.format == "PNG" or stored.getexif().get(ExifTags.Base.Orientation, 1) == 1:
-            return (
-                pixels  # A PNG would be decoded again just to look for the tag, which cameras put in JPEGs.
-            )
-        return np.array(ImageOps.exif_transpose(stored).convert("RGB"))
+        try:
+            photo = Image.open(io.BytesIO(data), formats=_PHOTO_FORMATS)
+        except Image.UnidentifiedImageError:
+            return decode_image(data, location)
+        check_pixel_count(photo.height, photo.width, location)
+        if size:
+            share = 2 * size / max(photo.size)
+            photo.draft(None, (math.ceil(share * photo.width), math.ceil(share * photo.height)))
+        ImageOps.exif_transpose(photo, in_place=True)
+        return np.array(photo if photo.mode == "RGB" else photo.convert("RGB"))
 
 
 def fit_boxes(boxes: Iterable[Box], height: int, width: int) -> tuple[Box, ...]:

@@ -13,7 +13,7 @@ from actuo.codec import Codec
 from actuo.codec.language import Language, Prompter, pack
 from actuo.codec.reading import Readings
 from actuo.data.frame_store import FrameStore
-from actuo.data.image_text import Box, ImageTextFile
+from actuo.data.image_text import Box, FittedPicture, ImageTextFile
 from actuo.data.table import Table
 from actuo.embodiment import Camera
 
@@ -181,13 +181,14 @@ class TextSamples:
 
     def __init__(self, file: ImageTextFile, size: int, language: Language) -> None:
         self._file, self._size, self._language = file, size, language
-        self._load = lru_cache(maxsize=_CACHED_PICTURE_BYTES // (3 * size * size))(file.load)
+        self._read = lru_cache(maxsize=_CACHED_PICTURE_BYTES // (3 * size * size))(FittedPicture.read)
 
     def __len__(self) -> int:
         return len(self._file)
 
     def batch(self, rows: np.ndarray, generator: np.random.Generator) -> Exchange:
-        pictures, examples = zip(*(self._load(row, self._size) for row in rows.tolist()), strict=True)
+        loaded = (self._file.load(row, self._size, self._read) for row in rows.tolist())
+        pictures, examples = zip(*loaded, strict=True)
         observation = self._language.asking(np.stack(pictures), [example.prompt for example in examples])
         answers = (self._language.vocabulary.answer(example.answer, example.boxes) for example in examples)
         return Exchange(observation, pack(answers))

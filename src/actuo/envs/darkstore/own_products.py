@@ -11,11 +11,10 @@ from pathlib import Path
 
 import numpy as np
 
-from actuo.data.image_text import read_picture
+from actuo.data.image_text import FittedPicture
 from actuo.data.stored import reading
 from actuo.envs.darkstore.catalogue import COLOURS, SHAPES, Product, draw_product
 from actuo.errors import ActuoError
-from actuo.images import fit_image
 
 logger = logging.getLogger(__name__)
 
@@ -156,6 +155,6 @@ def _product(row: Mapping[str, str], pictures: _Pictures) -> Product:
 
 def _main_colour(path: Path) -> str:
     """The nearest name for the most pixels, with vivid ones counting more than print and background."""
-    pixels = fit_image(read_picture(path, str(path)), 32).reshape(-1, 3).astype(float)
+    pixels = FittedPicture.read(path, 32).pixels.reshape(-1, 3).astype(float)
     nearest = np.linalg.norm(pixels[:, None] - np.array(list(COLOURS.values())), axis=2).argmin(axis=1)
     return list(COLOURS)[np.bincount(nearest, np.ptp(pixels, axis=1), len(COLOURS)).argmax()]
