@@ -194,11 +194,13 @@ def test_image_text_that_cannot_be_learned_is_refused(refused, demonstrations, q
     out = ("--out", tmp_path / "run")
     assert "only rt2, pi05" in refused("train", "flow", "--data", demonstrations, questions, *out)
     assert "of demonstrations" in refused("train", "rt2", "--data", questions, *out)
-    line = {"image": str(questions.parent / "blue-left.png"), "prompt": "Why?", "answer": "so " * 300}
-    (tmp_path / "long.jsonl").write_text("\n" + json.dumps(line))
-    assert "long.jsonl, line 2" in refused(
-        "train", "rt2", "--data", demonstrations, tmp_path / "long.jsonl", *out
-    )
+    line = {"image": str(questions.parent / "blue-left.png"), "prompt": "Why?", "answer": "So."}
+    boxes = [{"label": "a", "box": [0, 0, 1, 1]}] * 50
+    for long in ({"answer": "so " * 300}, {"prompt": "a " * 600}, {"boxes": boxes}):
+        (tmp_path / "long.jsonl").write_text("\n" + json.dumps(line | long))
+        assert "long.jsonl, line 2" in refused(
+            "train", "pi05", "--data", demonstrations, tmp_path / "long.jsonl", *out
+        )
 
 
 def test_fast_alone_has_no_expert_and_decodes_its_chunks(train):

@@ -9,6 +9,7 @@ import numpy as np
 from actuo.batch import CONTROL_MODES, Shapes
 from actuo.checkpoint import Manifest
 from actuo.codec.language import MAX_ANSWER_TOKENS, Language, Wording
+from actuo.data.image_text import Example
 from actuo.errors import ActuoError
 from actuo.nn.backbone import BackboneConfig, Template
 from actuo.nn.numbers import NumbersConfig, Scale
@@ -18,6 +19,7 @@ from actuo.training.samples import BOX_LABEL
 from actuo.training.sources import Source, TextSource
 
 _FAST_CHUNKS = 8000  # That a FAST vocabulary is fitted to.
+_BOX_TOKENS = 8  # At most, beside the label: four edges and what separates boxes.
 
 
 @dataclass(frozen=True)
@@ -52,8 +54,7 @@ def with_language(
     for source in texts:
         for number, example in enumerate(source.file):
             try:
-                language.question(example.prompt)
-                _answer_length(vocabulary, example.answer, example.boxes)
+                _check_lengths(language, example)
             except ActuoError as error:
                 raise ActuoError(f"{source.file.where(number)}: {error}") from None
     backbone = _suited(manifest.model.backbone, vocabulary, manifest.shapes)
@@ -100,6 +101,19 @@ def _all_texts(sources: Sequence[Source], texts: Sequence[TextSource]) -> Iterat
         yield from source.training.prompts + source.training.subtasks
     for example in chain.from_iterable(source.file for source in texts):
         yield from (example.prompt, example.answer, *(box.label for box in example.boxes))
+
+
+def _check_lengths(language: Language, example: Example) -> None:
+    """Tokenising is slow, and no token is shorter than a byte. So texts far below a limit are passed over."""
+
+    def size(text: str) -> int:
+        return len(text.encode(errors="replace"))
+
+    if size(example.prompt) > language.wording.max_prompt / 2:
+        language.question(example.prompt)
+    of_boxes = sum(size(box.label) + _BOX_TOKENS for box in example.boxes)
+    if size(example.answer) + of_boxes > MAX_ANSWER_TOKENS / 2:
+        _answer_length(language.vocabulary, example.answer, example.boxes)
 
 
 def _answer_length(

@@ -92,10 +92,12 @@ def check_run(plan: Plan, sources: Sequence[Source], folder: RunFolder) -> None:
 def _fit(stages: Sequence[Stage], folder: RunFolder, parent: Parent | None, ranks: Ranks) -> list[_Run]:
     manifest, origin = (parent.manifest, parent.digest()) if parent else (None, None)
     folders = [*map(folder.stage, range(1, len(stages))), folder]
-    runs = []
+    runs: list[_Run] = []
     for given, place in zip(stages, folders, strict=True):
         stage = as_recorded(given, ranks.leaders(place.record))
-        manifest = fit_manifest(stage.plan, stage.sources, manifest, stage.texts)
+        # Stages share a vocabulary and its limits, so what fitted an earlier one needs no second check.
+        new_texts = [text for text in stage.texts if not any(text in run.stage.texts for run in runs)]
+        manifest = fit_manifest(stage.plan, stage.sources, manifest, new_texts)
         configuration = Configuration(
             stage.plan, _data_of(stage, manifest), origin, _inputs_of(stage, manifest)
         )
