@@ -125,3 +125,18 @@ def test_random_weights_always_give_whole_fast_chunks_and_broken_ones_give_an_er
         assert language.read_chunk(row, 4, width)[0].shape == (4, width)
     with pytest.raises(ActuoError, match="not finite"):
         language.read_chunk(broken[0], 4, 1)
+
+
+@pytest.mark.parametrize("form", ["brief", "released"])
+@pytest.mark.parametrize(
+    ("numbers", "words", "message"),
+    [
+        (600, 1, r"state of 600 numbers .* most 512\. Train with an --embodiment"),
+        (400, 200, r"state of 400 numbers .* Shorten the text 'go go.* or train with an --embodiment"),
+        (7, 600, r"^The text 'go go.* Shorten it"),
+    ],
+)
+def test_a_prompt_that_is_too_long_is_blamed_on_what_fills_it(form, numbers, words, message):
+    language = Language(Wording(form, max_prompt=512), Vocabulary.fit(["go"]))
+    with pytest.raises(ActuoError, match=message):
+        language.check(["go " * words], numbers)

@@ -63,7 +63,7 @@ class Language:
         ):
             numbers = [*state[mask], *[0] * (self.wording.state_width - mask.sum())]
             robot = f"{tag} {CONTROL_MODES[mode]}" if self.tagged else ""
-            prompts.append(self._checked(self._prompt(text, state_text(numbers), robot, level), text))
+            prompts.append(self._checked_prompt(text, state_text(numbers), robot, level))
         return replace(observation, prompt=pack(prompts))
 
     def check(self, texts: Iterable[str], dimensions: int) -> None:
@@ -71,9 +71,7 @@ class Language:
         state = state_text(np.ones(max(dimensions, self.wording.state_width)))
         robot = f"{MAX_EMBODIMENTS - 1} {max(CONTROL_MODES, key=len)}" if self.tagged else ""
         for text in texts:
-            self._checked(
-                self._prompt(text, state, robot, "Subtask" if self.wording.subtasks else "Action"), text
-            )
+            self._checked_prompt(text, state, robot, "Subtask" if self.wording.subtasks else "Action")
 
     def asking(self, pictures: np.ndarray, questions: Sequence[str]) -> Observation:
         """A question about each of uint8 [B, P, P, 3]."""
@@ -131,6 +129,21 @@ class Language:
         if vocabulary.kind == "paligemma":  # π0.5 leaves out the new line that ends PaliGemma's questions.
             return [vocabulary.control("<bos>"), *vocabulary.encode(line)]
         return vocabulary.prompt(line.rstrip())
+
+    def _checked_prompt(self, text: str, state: str, robot: str, level: Level) -> list[int]:
+        tokens, limit = self._prompt(text, state, robot, level), self.wording.max_prompt
+        if len(tokens) > limit:
+            of_state = len(tokens) - len(self._prompt(text, "", robot, level))
+            if of_state > limit / 2:
+                has_room = len(self._prompt("", state, robot, level)) < limit
+                raise ActuoError(
+                    f"A state of {len(state.split())} numbers takes {of_state} of a prompt's {len(tokens)} "
+                    f"tokens, and this policy reads at most {limit}. "
+                    + (f"Shorten the text {text[:40]!r}..., or train" if has_room else "Train")
+                    + " with an --embodiment file that lists less of the state (`actuo inspect` prints one "
+                    "to edit). `flow` and `diffusion` take a state of any size."
+                )
+        return self._checked(tokens, text)
 
     def _checked(self, tokens: list[int], text: str) -> list[int]:
         if len(tokens) > self.wording.max_prompt:
