@@ -158,3 +158,7 @@ def test_on_data_policies_share_their_unseen_episodes_and_the_shorter_chunk(tmp_
         "eval", tmp_path / "short", "--data", data, "--chunking", "pause"
     )
     assert "--exclude goes with --data" in refused("eval", "expert", "--env", "detour", "--exclude", 1)
+
+
+def test_the_p_value_of_many_pairs_is_that_of_scipy():
+    assert paired_p_value(5150, 4850) == pytest.approx(stats.binomtest(5150, 10_000).pvalue)

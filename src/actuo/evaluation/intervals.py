@@ -37,7 +37,10 @@ def paired_interval(gained: int, lost: int, pairs: int) -> tuple[float, float]:
 
 def paired_p_value(gained: int, lost: int) -> float:
     """McNemar's exact test: how often a fair coin would split the pairs that differ at least as unevenly."""
-    tail = sum(math.comb(gained + lost, count) for count in range(min(gained, lost) + 1))
+    tail, ways = 0, 1
+    for count in range(min(gained, lost) + 1):
+        tail += ways
+        ways = ways * (gained + lost - count) // (count + 1)  # Each binomial coefficient gives the next.
     return min(1.0, 2 * tail / 2 ** (gained + lost))
 
 
