@@ -131,7 +131,7 @@ def _write_pictures(run: Callable[..., Iterator[list[Example]]], path: Path, she
 
 def _check_same_start(start: dict[str, Any], out: Path) -> None:
     recorded = open_dataset(out).episodes[0]
-    first = {"prompt": ""} | recorded.frame(0)
+    first = {"prompt": ""} | {key: column[0] for key, column in recorded.columns.items()}
     for key, value in ({"prompt": ""} | start).items():
         if key in recorded.cameras:
             continue
