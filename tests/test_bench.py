@@ -8,7 +8,7 @@ from contextlib import nullcontext
 import pytest
 from dataset_writers import demos, lerobot_v2
 
-from actuo.bench import CASES, commands, footage, inference, loading, scaling, serving_parts
+from actuo.bench import CASES, commands, extremes, footage, inference, loading, scaling, serving_parts
 from actuo.bench.figures import Figure
 from actuo.bench.untrained import untrained
 from actuo.cli import main, parse
@@ -62,6 +62,15 @@ def test_each_kind_of_call_is_timed_locally_and_through_a_server(bench, monkeypa
         assert {f"{way} median, continuing, ms", f"{way} median, with subtask, ms"} <= figures.keys()
 
 
+def test_large_frames_and_long_episodes_give_their_figures(bench, monkeypatch):
+    for name, value in {"_FRAME_SIZES": [(120, 160)], "_CALLS": 1, "_RECORDINGS": [(2, 200, 3)]}.items():
+        monkeypatch.setattr(extremes, name, value)
+    figures = bench("frames", "episodes")
+    assert figures["frames", "websocket median, ms"]["subject"].endswith("160x120, channels first, floats")
+    assert figures["episodes", "inspecting, s"]["subject"] == "2 of 200 frames, 3 dimensions"
+    assert all(figure["actuo"] > 0 for figure in figures.values())
+
+
 def test_a_command_is_timed_as_typed_and_in_python_and_its_failure_is_told(bench, monkeypatch):
     monkeypatch.setattr(commands, "COMMANDS", {"collect detour --episodes N --out OUT": (1, 2)})
     monkeypatch.setattr(serving_parts, "served", nullcontext)
@@ -81,7 +90,7 @@ def test_every_timed_command_is_one_that_parses():
 
 def test_loading_a_policy_does_not_import_torchs_compiler(tmp_path):
     """That would take longer than all the rest of loading a compact policy."""
-    runs = [untrained(tmp_path / name, name, inference._ARM) for name in ("flow", "pi05")]
+    runs = [untrained(tmp_path / name, name, inference.ARM) for name in ("flow", "pi05")]
     script = "import sys, actuo\nfor run in sys.argv[1:]: actuo.load_policy(run)\nprint(*sys.modules)"
     assert "torch._dynamo" not in subprocess.check_output([sys.executable, "-c", script, *runs], text=True)
 

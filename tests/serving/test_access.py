@@ -54,6 +54,7 @@ def test_only_the_web_pages_that_were_named_may_connect(policy, allowed):
 
 def test_tls_serves_those_who_trust_the_certificate(policy, frame, certificate, monkeypatch):
     frame |= {"top": np.random.default_rng(0).integers(256, size=(480, 640, 3), dtype=np.uint8)}
+    policy.metadata["shrink_to"] = None
     with serving(policy, **certificate) as address:
         with pytest.raises(ActuoError, match="certificate verify failed"):
             actuo.load_policy(address)

@@ -86,6 +86,7 @@ def test_a_bad_message_gets_text_and_a_close_and_the_server_stays_up(policy, fra
 @pytest.mark.parametrize("side", [224, 1024, 3000])
 def test_a_picture_of_any_size_arrives_whole(policy, frame, side):
     frame |= {"top": np.random.default_rng(0).integers(256, size=(side, side + 1, 3), dtype=np.uint8)}
+    policy.metadata["shrink_to"] = None
     expected, prepare, seen = policy.infer(frame, seed=0)["actions"], policy.prepare, []
     with serving(policy) as address, actuo.load_policy(address) as remote:
         policy.prepare = lambda given, **more: seen.append(given["top"]) or prepare(given, **more)

@@ -21,7 +21,7 @@ from actuo.loading import load_policy
 QUANTILES = {"median": 0.5, "p99": 0.99}
 _CALLS, _MAX_S = 200, 1.0  # A slow policy gets fewer calls,
 _FOR_P99 = 100  # and with fewer than these, only a median.
-_ARM = Embodiment("arm", (Part("action", size=7),), (Part("state", size=8),), (Camera("scene"),))
+ARM = Embodiment("arm", (Part("action", size=7),), (Part("state", size=8),), (Camera("scene"),))
 
 # The family, the robot, and then the choices of `actuo train`.
 Preset = tuple[str, str, dict[str, str]]
@@ -79,7 +79,7 @@ def _sources(setup: Setup, presets: list[Preset]) -> Iterator[tuple[str, str]]:
         yield setup.policy, setup.policy
         return
     for family, robot, choices in presets:
-        embodiment = _ARM if robot == _ARM.name else load_embodiment(robot)
+        embodiment = ARM if robot == ARM.name else load_embodiment(robot)
         folder = untrained(setup.new_folder(), family, embodiment, 0.0, **choices)
         yield ", ".join([family, *choices.values(), robot]), str(folder)
 

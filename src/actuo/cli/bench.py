@@ -12,10 +12,10 @@ class Bench:
     """Measure Actuo's speed on this machine, beside LeRobot's where that is installed."""
 
     cases: Annotated[Positional[tuple[str, ...]], arg(metavar="CASE")] = ()
-    """Data: warm, first-pass, streaming, recording, scaling*, collect, fast. Policies: inference,
-    inference-large*, diffusion, decoding, pi05*. Training: train-diffusion*, train-pi05*, train-lora*.
-    Server: overhead, fleet, soak*. Control: tracking, tick, hostile*, running. And commands, startup,
-    absent*. By default all but the long ones (*)."""
+    """Data: warm, first-pass, streaming, recording, scaling*, episodes, collect, fast. Policies:
+    inference, inference-large*, frames, diffusion, decoding, pi05*. Training: train-diffusion*, train-pi05*,
+    train-lora*. Server: overhead, fleet, soak*. Control: tracking, tick, hostile*, running. And commands,
+    startup, absent*. By default all but the long ones (*)."""
     data: Annotated[tuple[str, ...], arg(metavar="DATA")] = ()
     """Datasets with a camera; LeRobot reads only v3.0. By default, made-up video at 96x96 and 640x480.
     With --policy, `inference` shows it the first frame."""
