@@ -103,7 +103,7 @@ def test_the_pictures_fingerprint_takes_each_picture_once_in_order_of_first_use(
     names = ["z", "pictures/a.png", "./z", "pictures\\a.png"]
     file = opened(folder, "\n".join(json.dumps(GOOD | {"image": name}) for name in names))
     digests = (hashlib.sha256((folder / name).read_bytes()).hexdigest() for name in names[:2])
-    assert file.pictures_fingerprint() == key_of(*digests)
+    assert file.pictures_fingerprint == key_of(*digests)
 
 
 @pytest.mark.parametrize(

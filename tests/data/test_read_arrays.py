@@ -107,6 +107,14 @@ def test_hdf5_arrays_are_those_that_h5py_visits_and_reads(tmp_path):
         np.testing.assert_array_equal(episode.columns[key], values, strict=True)
 
 
+def test_an_unused_hdf5_array_may_have_a_type_that_numpy_lacks(tmp_path):
+    with h5py.File(tmp_path / "episode.hdf5", "w") as file:
+        file["action"] = np.ones((4, 2))
+        h5py.h5d.create(file.id, b"created", h5py.h5t.UNIX_D32LE, h5py.h5s.create(h5py.h5s.SCALAR))
+    [episode] = open_dataset(tmp_path).episodes
+    assert (list(episode.columns), list(episode.left_out)) == (["action"], ["created"])
+
+
 def test_a_virtual_hdf5_array_is_refused(tmp_path):
     layout = h5py.VirtualLayout((4,), "f4")
     layout[:] = h5py.VirtualSource("other.hdf5", "secret", (4,))

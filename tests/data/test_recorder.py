@@ -135,6 +135,17 @@ def test_episodes_are_listed_in_few_files(tmp_path, monkeypatch):
         Recorder(tmp_path)
 
 
+def test_an_edited_list_of_episodes_costs_the_next_episode_no_column(tmp_path):
+    with Recorder(tmp_path, fps=10) as recorder:
+        record(recorder, [1])
+    [file] = tmp_path.glob("meta/episodes/*/*")
+    pq.write_table(pq.read_table(file).drop_columns("stats/step/max"), file)
+    with Recorder(tmp_path) as recorder:
+        record(recorder, [2])
+    assert listed_in_files(tmp_path) == [[0], [1]]
+    assert pq.read_table(file.with_stem("file-001"))["stats/step/max"].to_pylist() == [[2]]
+
+
 def test_a_recording_of_an_earlier_version_continues(tmp_path):
     root = shutil.copytree(Path(__file__).parents[1] / "training/stored/v0.2.0/data", tmp_path / "data")
     before = [episode.frame(0) for episode in open_dataset(root).episodes]

@@ -13,6 +13,7 @@ from actuo import ActuoError
 from actuo.checkpoint import load_checkpoint
 from actuo.evaluation.open_loop import evaluate_on_data
 from actuo.interface import ASK_KEY
+from actuo.remote.client import RemotePolicy
 
 CASES = [(side, holding, goal) for side in toy.BOXES for holding in (False, True) for goal in ("up", "down")]
 
@@ -35,6 +36,15 @@ def test_pi05_decodes_the_box_and_the_subtask_and_then_acts(pi05):
         assert reply["subtask"] == truth["subtask"]
         assert reply["boxes"][0]["box"] == pytest.approx(truth["box"], abs=0.1)
         assert reply["actions"][0] == pytest.approx(truth["action"], abs=0.5)
+
+
+def test_a_server_gives_the_boxes_of_a_large_frame_as_they_are_here(pi05):
+    observation = toy.observation() | {
+        "observation.images.top": toy.picture("left").repeat(8, 0).repeat(8, 1)
+    }
+    with serving(pi05) as address, RemotePolicy(address) as remote:
+        [here], [there] = (policy.infer(observation)["boxes"] for policy in (pi05, remote))
+    assert there["box"] == pytest.approx(here["box"])
 
 
 def test_the_camera_has_learned_from_boxes_to_point(pi05_run, pi05):

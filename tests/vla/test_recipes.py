@@ -101,7 +101,11 @@ def test_the_levels_may_use_different_cameras(train, tmp_path):
     assert request.observation.camera_mask.tolist() == [[False, True]]
     assert request.planning.observation.camera_mask.tolist() == [[True, False]]
     assert (request.observation.images.shape[3], request.planning.observation.images.shape[3]) == (32, 64)
-    assert policy.metadata["shrink_to"] is None
+
+
+def test_frames_may_be_shrunk_only_where_one_size_serves(train, rt2_run):
+    runs = rt2_run, train("rt2", "--text-image-size", 64)
+    assert [actuo.load_policy(run).metadata["shrink_to"] for run in runs] == [32, None]
 
 
 def test_fine_tuning_keeps_the_vocabulary_and_the_weights(train, pi05_run, unlabelled):

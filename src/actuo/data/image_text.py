@@ -8,7 +8,7 @@ from array import array
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
@@ -16,7 +16,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from actuo.data.frames import decode_image
-from actuo.data.stored import file_digest, key_of, once, reading, stamp_of
+from actuo.data.stored import file_digest, key_of, reading, stamp_of
 from actuo.errors import ActuoError, choices_hint
 from actuo.files import atomic_write
 from actuo.images import check_pixel_count, fit_image
@@ -82,7 +82,7 @@ class ImageTextFile:
             pictures[picture] = None
             self._offsets.append(offset)
             self._line_numbers.append(number)
-        self.pictures_fingerprint = once(lambda: key_of(*map_on_cores(file_digest, map(Path, pictures))))
+        self._pictures = list(pictures)
         if not self._offsets:
             raise ActuoError(f"{self.path} holds no examples. Write one JSON object on each line.")
 
@@ -118,6 +118,10 @@ class ImageTextFile:
     def fingerprint(self) -> str:
         """A hash of the file, but not of its pictures."""
         return file_digest(self.path)
+
+    @cached_property
+    def pictures_fingerprint(self) -> str:
+        return key_of(*map_on_cores(file_digest, map(Path, self._pictures)))
 
     def _read_through(self) -> Iterator[tuple[int, int, Example]]:
         """Each example, after its offset and its line's number."""

@@ -97,7 +97,6 @@ class LocalPolicy(BatchingPolicy):
         codecs = [codec for codec in manifest.codecs if codec.embodiment.name in self._robots.codecs]
         embodiments = {codec.embodiment.name: to_plain(codec.embodiment) for codec in codecs}
         planners = [codec.embodiment.name for codec in codecs if manifest.planner(codec)]
-        has_one_size = shapes.framing is None and manifest.text_image_size == shapes.image_size
         return {
             "family": manifest.family,
             "history": shapes.history,
@@ -105,7 +104,7 @@ class LocalPolicy(BatchingPolicy):
             "execute": manifest.execute,
             "image_size": shapes.image_size,
             "text_image_size": manifest.text_image_size,
-            "shrink_to": shapes.image_size if has_one_size else None,
+            "shrink_to": _shrink_to(manifest),
             "instruction": shapes.instruction,
             "subtasks": bool(planners),
             "task_as_subtask": [name for name in embodiments if self._takes_subtask and name not in planners],
@@ -135,3 +134,11 @@ class LocalPolicy(BatchingPolicy):
                 raise ActuoError(f"The noise must be finite numbers of shape {shape}, not {start.shape}.")
             noise[0] = start
         return noise
+
+
+def _shrink_to(manifest: Manifest) -> int | None:
+    """The side of the square that is all the policy uses of a frame. Boxes need the frame's own shape."""
+    planners = filter(None, map(manifest.planner, manifest.codecs))
+    if manifest.shapes.framing or any(planner.boxed_camera for planner in planners):
+        return None
+    return manifest.shapes.image_size if manifest.text_image_size == manifest.shapes.image_size else None

@@ -43,7 +43,7 @@ def train_two_levels(
     acting = _cameras(choices.action_cameras, sources[0])
     high = _high_level_plan(sources[0], acting, choices)
     digests = [source.digest(subtasks=True) for source in sources]
-    digests += [text.digest() + text.file.pictures_fingerprint() for text in texts]
+    digests += [text.digest() + text.file.pictures_fingerprint for text in texts]
     description = describe_high_level(high, sources, steps, key_of(repr(high), *digests))
     cuts = [cut_source(source, steps, high.box_key, acting) for source in sources]
     low, folder = _low_level_plan(family, cuts, choices), RunFolder(out)

@@ -5,6 +5,7 @@ import ssl
 import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -189,13 +190,14 @@ class RemotePolicy(Policy):
 
 
 def _shrunk(given: Any, key: str, history: int, side: int) -> Any:
-    """Larger frames as the server would fit them. What is not `history` frames is left for it to refuse."""
+    """Larger frames as the server would fit them. Anything else is left for it to refuse, or to ignore."""
     if not isinstance(given, np.ndarray) or given.size <= history * side * side * 3:
         return given
     frames = given[None] if given.ndim == 3 else given
-    if frames.ndim != 4 or len(frames) != history:
-        return given
-    return np.stack([fit_image(as_uint8(frame, repr(key)), side) for frame in as_hwc(frames, repr(key))])
+    if frames.ndim == 4 and len(frames) == history:
+        with suppress(ActuoError):
+            return np.stack([fit_image(as_uint8(frame, key), side) for frame in as_hwc(frames, key)])
+    return given
 
 
 def _groups(requests: Iterable[bytes], most: int) -> Iterator[list[bytes]]:

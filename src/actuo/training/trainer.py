@@ -127,7 +127,7 @@ def _inputs_of(stage: Stage, manifest: Manifest) -> dict[str, str]:
     return {
         "tokens": tokens.digest() if tokens else "",
         "boxes": key_of(*(each.tobytes() for each in boxes)),
-        "pictures": key_of(*(text.file.pictures_fingerprint() for text in stage.texts)),
+        "pictures": key_of(*(text.file.pictures_fingerprint for text in stage.texts)),
     }
 
 

@@ -12,6 +12,7 @@ import re
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from statistics import mode
 from typing import Any
@@ -116,7 +117,11 @@ class _Array:
         self._id = identifier
         self._storage = identifier.get_create_plist()
         self.shape: tuple[int, ...] = identifier.shape
-        self.dtype: np.dtype = identifier.dtype
+
+    @cached_property
+    def dtype(self) -> np.dtype:
+        """Only of arrays that are used: NumPy has none for some of HDF5's types."""
+        return self._id.dtype
 
     @property
     def size(self) -> int:

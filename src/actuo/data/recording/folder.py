@@ -31,7 +31,8 @@ _TASKS = "meta/tasks.parquet"
 _EPISODES = "meta/episodes"
 _FILE = "chunk-{chunk_index:03d}/file-{file_index:03d}"
 _FILES_PER_CHUNK = 1000
-_LISTED_TOGETHER = 100  # Episodes in a file of their list. A save writes one such file; opening reads all.
+# The most that one file of the list of episodes holds. A save writes one such file, and opening reads all.
+_LISTED_TOGETHER, _LISTED_BYTES = 100, 1 << 20
 _MAX_DIMENSIONS = 1024  # A wider vector is summarised as a whole.
 
 
@@ -77,7 +78,7 @@ class Folder:
                 else None
             )
             tasks = {task: index for index, task in enumerate(tables.read_tasks(root / _TASKS))}
-            last = files_under(root / _EPISODES, (".parquet",))[-1]
+            last = max(files_under(root / _EPISODES, (".parquet",)), default=root / _listing_from(0))
             listed = tables.read_episodes(last)
             folder = cls(info, embodiment, tasks, summaries, listed)
             if totals != folder._totals:
@@ -155,11 +156,10 @@ class Folder:
         tables.write_frames(
             draft(f"data/{file}.parquet"), table, take.subtasks if self.has_subtasks else None
         )
-        earlier = self.last_listed if len(self.last_listed or ()) < _LISTED_TOGETHER else None
+        row = self._row(take, summaries)
+        earlier = self._listed_with(row)
         first = self.episodes - len(earlier or ())
-        listed = tables.write_episodes(
-            draft(_listing_from(first)), earlier, self._row(take, first, summaries)
-        )
+        listed = tables.write_episodes(draft(_listing_from(first)), earlier, row | _entries(_EPISODES, first))
         if self.embodiment and not self.episodes:
             draft(EMBODIMENT_FILE).write_text(json.dumps(self.embodiment, indent=2))
         with draft(SUMMARIES).open("wb") as archive:
@@ -199,8 +199,15 @@ class Folder:
             statistics[key] = named | {"count": [frames]}
         return statistics
 
-    def _row(self, take: Take, first: int, summaries: Mapping[str, Summary]) -> dict[str, Any]:
-        """The episode's entry in the table of episodes, in the file that begins with episode `first`."""
+    def _listed_with(self, row: Mapping[str, Any]) -> pa.Table | None:
+        """The rows of the list's last file, if `row` may join them. Other tools may drop columns."""
+        last = self.last_listed
+        if last is None or last.column_names != list(row):
+            return None
+        return last if len(last) < _LISTED_TOGETHER and last.nbytes < _LISTED_BYTES else None
+
+    def _row(self, take: Take, summaries: Mapping[str, Summary]) -> dict[str, Any]:
+        """The episode's entry in the table of episodes."""
         row = {
             "episode_index": self.episodes,
             "tasks": list(dict.fromkeys(take.prompts)),
@@ -209,8 +216,7 @@ class Folder:
             "dataset_to_index": self.info["total_frames"] + len(take),
         }
         for holder in ("data", _EPISODES, *(f"videos/{key}" for key in take.encoders)):
-            place = _place(first if holder == _EPISODES else self.episodes)
-            row |= {f"{holder}/{name}": number for name, number in place.items()}
+            row |= _entries(holder, self.episodes)
         for key in take.encoders:
             row[f"videos/{key}/from_timestamp"] = 0.0
             row[f"videos/{key}/to_timestamp"] = len(take) / self.info["fps"]
@@ -221,6 +227,11 @@ class Folder:
 
 def _listing_from(episode: int) -> str:
     return f"{_EPISODES}/{_FILE.format(**_place(episode))}.parquet"
+
+
+def _entries(holder: str, episode: int) -> dict[str, int]:
+    """Of a row, for the file under `holder` that begins with this episode."""
+    return {f"{holder}/{name}": number for name, number in _place(episode).items()}
 
 
 def _place(episode: int) -> dict[str, int]:
