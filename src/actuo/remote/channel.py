@@ -69,8 +69,10 @@ class Channel:
             return
         self._allow_until(deadline)
         sent = self._socket.sendmsg(pieces[:_MAX_PIECES])
-        if sent < sum(map(len, pieces)):
-            self._write(memoryview(b"".join(pieces))[sent:], deadline)
+        for piece in pieces:  # Joining them would hold the interpreter's lock, and stall a control loop.
+            if sent < len(piece):
+                self._write(memoryview(piece)[sent:], deadline)
+            sent = max(0, sent - len(piece))
 
     def receive(self, deadline: float) -> Bytes | str:
         while not self._messages:
