@@ -12,6 +12,7 @@ from synthetic import ACTUO, random_episodes, run, write_zarr
 import actuo
 from actuo.embodiment import load_embodiment
 from actuo.envs import episode_seed, find_task
+from actuo.envs.pusht import PushT
 from actuo.evaluation.closed_loop import evaluate_on_task
 from actuo.interface import Policy
 from actuo.parallel import simulators
@@ -150,6 +151,18 @@ def test_pusht_is_gym_pusht_under_the_demonstrations_keys():
         rewards.append(reward)
     assert len(rewards) == 300
     assert info["score"] == max(rewards) > rewards[-1]
+
+
+def test_pushts_pictures_are_gym_pushts_to_the_last_pixel():
+    sizes = {"visualization_width": 288, "visualization_height": 288}
+    ours, theirs = PushT(images=True), gymnasium.make("gym_pusht/PushT-v0", obs_type="pixels", **sizes)
+    for seed in range(3):
+        np.testing.assert_array_equal(
+            ours.reset(seed=seed)[0]["img"], theirs.reset(seed=seed)[0], strict=True
+        )
+        for action in np.random.default_rng(seed).uniform(0, 512, (5, 2)).astype(np.float32):
+            np.testing.assert_array_equal(ours.step(action)[0]["img"], theirs.step(action)[0])
+            np.testing.assert_array_equal(ours.render(), theirs.render())
 
 
 def on_pusht(data, folder, embodiment):

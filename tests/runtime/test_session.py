@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import threading
+import time
 from concurrent.futures import wait
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -70,6 +72,15 @@ def test_episodes_start_from_home_and_are_recorded_as_they_ran(tmp_path):
         assert episode.frame(7)["prompt"] == "sweep"
         assert episode.frame(7)["observation.images.top"].shape == (16, 16, 3)
     assert robot.position[0] > 0
+
+
+def test_missed_steps_are_told_and_so_is_the_recording_that_they_shorten(tmp_path, caplog):
+    summary = run_steps(
+        PanTilt(), Scripted(sweep), lambda _: time.sleep(0.06), seconds=0.2, record=tmp_path / "data"
+    )
+    assert summary["steps"]["missed"] >= 9
+    assert "Many steps were missed" in caplog.text
+    assert re.search(r"episode 0 took [\d.]+ s but plays in 0.2 s. Train with --exclude 0", caplog.text)
 
 
 def test_a_hold_before_any_command_moves_nothing_and_the_episode_still_ends():

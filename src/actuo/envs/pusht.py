@@ -2,8 +2,10 @@
 
 from typing import Any
 
+import cv2
 import gymnasium
 import numpy as np
+import pygame
 from gym_pusht.envs import PushTEnv
 from gymnasium import spaces
 
@@ -11,15 +13,29 @@ _MAX_STEPS = 300
 
 
 class _Scene(PushTEnv):
-    """Working out the coverage is most of a step's cost, and in most steps the block lies still."""
+    """The same scene and pictures, without most of a step's cost."""
 
     _measured_pose: object = None
     _coverage = 0.0
 
     def _get_coverage(self) -> float:
+        """In most steps the block lies still."""
         if (pose := (self.block.position, self.block.angle)) != self._measured_pose:
             self._measured_pose, self._coverage = pose, super()._get_coverage()
         return self._coverage
+
+    def _get_img(
+        self, screen: pygame.Surface, width: int, height: int, render_action: bool = False
+    ) -> np.ndarray:
+        """Shrinks the screen as it lies in memory, so that only the small picture is rearranged."""
+        small = pygame.Surface((width, height), 0, screen)
+        _bytes_of(small)[:] = cv2.resize(_bytes_of(screen), (width, height))
+        return super()._get_img(small, width, height, render_action)
+
+
+def _bytes_of(surface: pygame.Surface) -> np.ndarray:
+    """A view, uint8 [H, W, 4], in the surface's own order of colours."""
+    return pygame.surfarray.pixels2d(surface).T[..., None].view(np.uint8)
 
 
 class PushT(gymnasium.Wrapper):

@@ -13,7 +13,7 @@ from actuo.embodiment.adapter import Adapter
 from actuo.envs import Task, episode_seed
 from actuo.errors import ActuoError
 from actuo.executor import Executor, Pace, Request
-from actuo.report import encode_video
+from actuo.report import Film
 
 EXPERT_HORIZON = 16
 TIMED_QUESTIONS = 30
@@ -65,7 +65,7 @@ class Episode:
         self._noise_seeds = np.random.default_rng(episode_seed(trial.seed, index, _NOISE_STREAM))
         self._under_way: list[tuple[Request, dict[str, Any]]] = []
         self._filmed = index < trial.videos
-        self._pictures: list[Any] = []
+        self._film: Film | None = None
         sensed, info = env.reset(seed=episode_seed(trial.seed, index))
         self._told = {"prompt": info["other_prompt"]} if trial.swap_prompts else {}
         self._rollout = Rollout(
@@ -85,8 +85,8 @@ class Episode:
             action = executor.next_action()
             ended = action is not None and self._step(action)
         self._rollout.held = executor.held
-        if self._pictures:
-            self._rollout.video = encode_video(self._pictures, self._trial.task.embodiment.fps or 10)
+        if self._film:
+            self._rollout.video, self._film = self._film.finish(), None
         return self._rollout
 
     def _ask(self, request: Request, kept: list[Question]) -> Generator[Question, dict[str, Any], None]:
@@ -148,6 +148,8 @@ class Episode:
             self._rollout.traces.setdefault(key, []).append(np.array(info[key]))
         if self._filmed and self._env.render_mode == "rgb_array":
             try:
-                self._pictures.append(self._env.render())
+                picture: Any = self._env.render()
             except Exception as error:  # Each simulator fails in its own way where there is no display.
                 raise ActuoError(f"{task.name} cannot be filmed here ({error}). Add --videos 0.") from error
+            self._film = self._film or Film(picture.shape[0], picture.shape[1], task.embodiment.fps or 10)
+            self._film.add(picture)

@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from fractions import Fraction
 from pathlib import Path
@@ -60,23 +60,32 @@ def figure_uri(figure: "Figure") -> str:
     return data_uri("image/png", buffer.getvalue())
 
 
-def encode_video(frames: Sequence[np.ndarray], fps: float) -> bytes:
-    """uint8 [H, W, 3] frames as H.264 in mp4, which every browser plays."""
-    import av
+class Film:
+    """H.264 in mp4, which every browser plays. Frames are encoded as they come, so none is kept."""
 
-    buffer = io.BytesIO()
-    with av.open(buffer, "w", format="mp4") as container:
-        stream = container.add_stream(
-            "libx264", Fraction(fps).limit_denominator(1001), {"preset": "veryfast"}
-        )
+    def __init__(self, height: int, width: int, fps: float) -> None:
+        import av
+
+        self._buffer = io.BytesIO()
+        self._container = av.open(self._buffer, "w", format="mp4")
+        # Many episodes are filmed at once, and each thread of an encoder holds frames of its own.
+        options = {"preset": "veryfast", "threads": "1"}
+        stream = self._container.add_stream("libx264", Fraction(fps).limit_denominator(1001), options)
         assert isinstance(stream, av.VideoStream)
-        stream.height, stream.width = (
-            side - side % 2 for side in frames[0].shape[:2]
-        )  # H.264 needs even sides.
-        for frame in frames:
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(frame), "rgb24")))
-        container.mux(stream.encode())
-    return buffer.getvalue()
+        stream.height, stream.width = height - height % 2, width - width % 2  # H.264 needs even sides.
+        self._stream = stream
+
+    def add(self, frame: np.ndarray) -> None:
+        """uint8 [H, W, 3]"""
+        import av
+
+        picture = av.VideoFrame.from_ndarray(np.ascontiguousarray(frame), "rgb24")
+        self._container.mux(self._stream.encode(picture))
+
+    def finish(self) -> bytes:
+        self._container.mux(self._stream.encode())
+        self._container.close()
+        return self._buffer.getvalue()
 
 
 def data_uri(media_type: str, content: bytes) -> str:

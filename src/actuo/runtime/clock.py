@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 _POLL_S = 0.02
+_MISSED_SHARE = 0.05
 
 
 class Flag:
@@ -64,6 +65,10 @@ class Metronome:
     def rest(self) -> None:
         """The next beat comes at once, and is not late."""
         self._due = None
+
+    @property
+    def missed_many(self) -> bool:
+        return self._missed > _MISSED_SHARE * len(self._lateness)
 
     def summary(self) -> dict[str, Any]:
         counts = {"rate": self.rate, "count": len(self._lateness), "missed": self._missed}

@@ -21,7 +21,6 @@ from actuo.runtime.terms import Terms
 
 logger = logging.getLogger(__name__)
 
-_MISSED_SHARE = 0.05
 _FIRST_READING_S = 2.0
 _HOMING_SLACK_S = 20.0  # Beyond the time that the way home takes at a tenth of the speed limits.
 _SETTLING_S = 0.2  # Joints trail their set-points.
@@ -140,13 +139,12 @@ class ControlledRobot(Plant):
 
     def summary(self) -> dict[str, Any]:
         self._check_commands()
-        ticks = self._loop.metronome.summary()
-        if ticks["missed"] > _MISSED_SHARE * ticks["count"]:
+        if self._loop.metronome.missed_many:
             logger.warning("Many ticks were missed, which slows the robot. Lower its `rate`, or free a core.")
         return {
             "events": dict(self._controller.events),
             "limit_violations": self._monitor.violations.total(),
-            "ticks": ticks,
+            "ticks": self._loop.metronome.summary(),
         }
 
     def _first_reading(self) -> Reading:

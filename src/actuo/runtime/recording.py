@@ -1,5 +1,7 @@
 """Writes a run's episodes as a dataset, if one was asked for."""
 
+import logging
+import time
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -9,12 +11,17 @@ import numpy as np
 from actuo.embodiment import Embodiment, split_parts
 from actuo.runtime.terms import scatter
 
+logger = logging.getLogger(__name__)
+
+_STRETCH, _SLACK_S = 1.05, 0.1  # By which an episode may outlast its frames' timestamps.
+
 
 class Recording:
     """However the run ends, the frames so far are saved."""
 
     def __init__(self, path: Path | None, robot: Embodiment) -> None:
         self._recorder, self._robot, self._has_frames, self.saved = None, robot, False, 0
+        self._frames, self._first_s, self._last_s = 0, 0.0, 0.0  # Of this episode, on the wall clock.
         if path is not None:
             from actuo.data.recording.recorder import Recorder
 
@@ -24,6 +31,10 @@ class Recording:
     def add(self, sensed: dict[str, Any], action: np.ndarray, subtask: str | None) -> None:
         if self._recorder:
             actions = scatter(self._robot.action, (v for _, v in split_parts(self._robot.action, action)))
+            self._last_s = time.monotonic()
+            if not self._has_frames:
+                self._frames, self._first_s = 0, self._last_s
+            self._frames += 1
             self._has_frames = False  # An episode that failed cannot be saved.
             self._recorder.add(sensed | actions | {"subtask": subtask})
             self._has_frames = True
@@ -32,8 +43,18 @@ class Recording:
         """Ends the episode."""
         if self._recorder and self._has_frames:
             self._has_frames = False
-            self._recorder.save_episode()
+            self._check_pace(self._recorder.save_episode())
             self.saved += 1
+
+    def _check_pace(self, episode: int) -> None:
+        assert self._robot.fps
+        stamped_s, real_s = (self._frames - 1) / self._robot.fps, self._last_s - self._first_s
+        if real_s > _STRETCH * stamped_s + _SLACK_S:
+            logger.warning(
+                "Steps were missed, so recorded episode %d took %.1f s but plays in %.1f s. Train with "
+                "--exclude %d. If encoding cannot keep up, record smaller pictures.",
+                *(episode, real_s, stamped_s, episode),
+            )
 
     def __enter__(self) -> Self:
         return self

@@ -81,6 +81,10 @@ class Session:
                 self._play(Executor(pace, plant.adapter, least_delay=1), recording)
                 plant.end()
                 recording.cut()
+        if self._metronome.missed_many:
+            logger.warning(
+                "Many steps were missed, which slows the robot. Use smaller pictures, or free a core."
+            )
         durations, failed = self._chunks.durations, self._chunks.failures + self._subtasks.failures
         return {
             **self._counts,
