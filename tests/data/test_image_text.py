@@ -77,8 +77,8 @@ def test_a_large_photograph_is_decoded_small_and_keeps_its_boxes(folder, orienta
         folder / "b.jpg", exif=exif
     )
     whole = np.asarray(ImageOps.exif_transpose(Image.open(folder / "b.jpg")).convert("RGB"))
-    assert np.array_equal(read_picture(folder / "b.jpg", ""), whole)
-    assert 128 <= max(read_picture(folder / "b.jpg", "", 64).shape) < 256
+    assert np.array_equal(read_picture(folder / "b.jpg"), whole)
+    assert 128 <= max(read_picture(folder / "b.jpg", 64).shape) < 256
 
     def patch(pixels):
         rows, columns = np.nonzero(pixels[..., 0] > 127)

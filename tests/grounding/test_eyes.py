@@ -38,7 +38,7 @@ def test_the_stores_turns_bring_its_labels_upright(labelled):
     """Upright, a crop is more like the label as it was drawn than when it is upside down."""
     products, leads = {p.name: p for split in make_catalogue().values() for p in split}, []
     for path, things in labelled.items():
-        squares = squares_around(read_picture(path, ""), np.array([box[1:] for box in things]))
+        squares = squares_around(read_picture(path), np.array([box[1:] for box in things]))
         crops = upright(squares, torch.tensor([*things.values()]).deg2rad(), (16, 32))
         for box, crop in zip(things, crops.numpy(), strict=True):
             drawn = np.array(Image.fromarray(draw_label(products[box.label])).resize((24, 16))).mean(
@@ -58,7 +58,7 @@ def test_the_finder_learns_to_find_each_product_on_other_shelves(labelled):
     fit_network("", finder, 120, lambda: finder.loss(*seen.overviews(2)))
     for path in paths[:4]:
         with torch.no_grad():
-            found = finder.find(overview(read_picture(path, "")))
+            found = finder.find(overview(read_picture(path)))
         true = np.array([box[1:] for box in labelled[path]])
         assert len(found) == len(true)
         assert np.abs(true[:, None] - found).max(axis=2).min(axis=1).max() < 0.06

@@ -80,8 +80,10 @@ def looks_encoded(data: bytes) -> bool:
     return data.startswith((b"\xff\xd8\xff", b"\x89PNG"))
 
 
-def decode_image(data: bytes, location: str) -> np.ndarray:
-    """uint8 [H, W, 3]. The size is checked before any pixel is decoded."""
+def decode_image(
+    data: bytes, location: str, adjust: Callable[[Image.Image], None] | None = None
+) -> np.ndarray:
+    """uint8 [H, W, 3]. The size is checked before any pixel is decoded, and then `adjust` gets the image."""
     with reading(location):
         try:
             image = Image.open(io.BytesIO(data), formats=_IMAGE_FORMATS)
@@ -90,6 +92,8 @@ def decode_image(data: bytes, location: str) -> np.ndarray:
         check_pixel_count(image.height, image.width, location)
         if image.mode.startswith(("I", "F")):
             raise ActuoError(f"{location} holds depth or other wide values, not colours. Use another camera.")
+        if adjust:
+            adjust(image)
         return np.array(image if image.mode == "RGB" else image.convert("RGB"))
 
 

@@ -1,6 +1,5 @@
 """Pictures with captions, questions or boxes, as JSON Lines. docs/datasets.md gives the layout."""
 
-import io
 import json
 import math
 import os
@@ -19,14 +18,13 @@ from actuo.data.frames import decode_image
 from actuo.data.stored import file_digest, key_of, reading, stamp_of
 from actuo.errors import ActuoError, choices_hint
 from actuo.files import atomic_write
-from actuo.images import check_pixel_count, fit_image
+from actuo.images import fit_image
 from actuo.parallel import map_on_cores
 
 SUFFIXES = (".jsonl", ".ndjson")
 MAX_LINE_BYTES = 64 << 10
 MAX_IMAGE_BYTES = 256 << 20
 _ENTRIES = ("image", "prompt", "answer", "boxes")
-_PHOTO_FORMATS = ("JPEG", "WEBP")  # In which cameras say by a tag which way is up.
 _ROUNDING = 0.01  # Labelling tools let a box overhang the picture by a hair.
 
 
@@ -57,7 +55,7 @@ class FittedPicture(NamedTuple):
 
     @staticmethod
     def read(path: Path, size: int) -> "FittedPicture":
-        picture = read_picture(path, str(path), size)
+        picture = read_picture(path, size)
         return FittedPicture(fit_image(picture, size), *picture.shape[:2])
 
 
@@ -173,26 +171,24 @@ def write_image_text(path: Path, examples: Iterable[Example]) -> int:
     return count
 
 
-def read_picture(path: Path, location: str, size: int | None = None) -> np.ndarray:
+def read_picture(path: Path, size: int | None = None) -> np.ndarray:
     """uint8 [H, W, 3], the way up that a viewer shows it.
 
     Give `size` if its longer side will be scaled to that. A large JPEG is then decoded at a fraction of its
     own size, which is several times quicker, but no smaller than twice `size`.
     """
-    if stamp_of(path).size > MAX_IMAGE_BYTES:
-        raise ActuoError(f"{location} is over the limit of {MAX_IMAGE_BYTES >> 20} MiB. Scale it down.")
-    with reading(location):
-        data = path.read_bytes()
-        try:
-            photo = Image.open(io.BytesIO(data), formats=_PHOTO_FORMATS)
-        except Image.UnidentifiedImageError:
-            return decode_image(data, location)
-        check_pixel_count(photo.height, photo.width, location)
+
+    def reduce_and_turn(image: Image.Image) -> None:
         if size:
-            share = 2 * size / max(photo.size)
-            photo.draft(None, (math.ceil(share * photo.width), math.ceil(share * photo.height)))
-        ImageOps.exif_transpose(photo, in_place=True)
-        return np.array(photo if photo.mode == "RGB" else photo.convert("RGB"))
+            share = 2 * size / max(image.size)
+            image.draft(None, (math.ceil(share * image.width), math.ceil(share * image.height)))
+        if image.format != "PNG":  # The tag for which way is up comes from cameras, which write no PNG.
+            ImageOps.exif_transpose(image, in_place=True)
+
+    if stamp_of(path).size > MAX_IMAGE_BYTES:
+        raise ActuoError(f"{path} is over the limit of {MAX_IMAGE_BYTES >> 20} MiB. Scale it down.")
+    with reading(path):
+        return decode_image(path.read_bytes(), str(path), reduce_and_turn)
 
 
 def fit_boxes(boxes: Iterable[Box], height: int, width: int) -> tuple[Box, ...]:

@@ -20,7 +20,7 @@ class Recording:
     """However the run ends, the frames so far are saved."""
 
     def __init__(self, path: Path | None, robot: Embodiment) -> None:
-        self._recorder, self._robot, self._has_frames, self.saved = None, robot, False, 0
+        self._recorder, self._robot, self.saved = None, robot, 0
         self._frames, self._first_s, self._last_s = 0, 0.0, 0.0  # Of this episode, on the wall clock.
         if path is not None:
             from actuo.data.recording.recorder import Recorder
@@ -32,23 +32,22 @@ class Recording:
         if self._recorder:
             actions = scatter(self._robot.action, (v for _, v in split_parts(self._robot.action, action)))
             self._last_s = time.monotonic()
-            if not self._has_frames:
-                self._frames, self._first_s = 0, self._last_s
-            self._frames += 1
-            self._has_frames = False  # An episode that failed cannot be saved.
+            if not self._frames:
+                self._first_s = self._last_s
+            frames, self._frames = self._frames, 0  # An episode that failed cannot be saved.
             self._recorder.add(sensed | actions | {"subtask": subtask})
-            self._has_frames = True
+            self._frames = frames + 1
 
     def cut(self) -> None:
         """Ends the episode."""
-        if self._recorder and self._has_frames:
-            self._has_frames = False
-            self._check_pace(self._recorder.save_episode())
+        if self._recorder and self._frames:
+            frames, self._frames = self._frames, 0
+            self._check_pace(self._recorder.save_episode(), frames)
             self.saved += 1
 
-    def _check_pace(self, episode: int) -> None:
+    def _check_pace(self, episode: int, frames: int) -> None:
         assert self._robot.fps
-        stamped_s, real_s = (self._frames - 1) / self._robot.fps, self._last_s - self._first_s
+        stamped_s, real_s = (frames - 1) / self._robot.fps, self._last_s - self._first_s
         if real_s > _STRETCH * stamped_s + _SLACK_S:
             logger.warning(
                 "Steps were missed, so recorded episode %d took %.1f s but plays in %.1f s. Train with "

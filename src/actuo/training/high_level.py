@@ -123,7 +123,7 @@ class Pictures:
         boxes = [np.array([box[1:] for box in labelled[path]], np.float32) for path in paths]
 
         def cut(number: int) -> tuple[Tensor, Tensor]:
-            picture = read_picture(paths[number], str(paths[number]))
+            picture = read_picture(paths[number])
             return overview(picture), halved(squares_around(picture, boxes[number])).round().byte()
 
         overviews, squares = zip(*map_on_cores(cut, range(len(paths))), strict=True)
@@ -178,7 +178,7 @@ def _least_match(model: HighLevel, labelled: Labelled, device: torch.device) -> 
     things = {box.label: (path, box) for path in labelled for box in labelled[path]}
     names = [*things][:_CALIBRATION_BOXES]
     squares = [
-        squares_around(read_picture(path, str(path)), np.array([box[1:]]))
+        squares_around(read_picture(path), np.array([box[1:]]))
         for path, box in (things[name] for name in names)
     ]
     matches = model.match(torch.cat(squares).to(device), names)

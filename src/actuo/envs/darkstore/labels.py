@@ -42,7 +42,7 @@ def draw_sign(letter: str, ground: Colour) -> np.ndarray:
 
 def _fit_picture(path: Path, ground: Colour) -> np.ndarray:
     """A product lies on its side, so an upright picture is laid down with it."""
-    image = Image.fromarray(read_picture(path, str(path), WIDTH))
+    image = Image.fromarray(read_picture(path, WIDTH))
     if image.height > image.width:
         image = image.transpose(Image.Transpose.ROTATE_270)
     return np.asarray(ImageOps.pad(image, (WIDTH, HEIGHT), color=ground))
